@@ -1,0 +1,153 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// A Verdict is what Check decided.
+type Verdict string
+
+// The verdicts. Undecided is not a pass.
+const (
+	Linearizable    Verdict = "linearizable"
+	NotLinearizable Verdict = "not linearizable"
+	Undecided       Verdict = "undecided"
+)
+
+// A Report is the verdict on a history, with its grounds.
+type Report struct {
+	Verdict    Verdict
+	Operations int
+	Pending    int
+	Parts      []Part // violations first, then the undecided
+}
+
+// A Part is the verdict on operations that are independent of all others.
+type Part struct {
+	Subject string // such as `key "k"` or `ids`
+	Verdict Verdict
+	Ops     []*Op  // in order of call
+	Order   []*Op  // the longest order found, without the pending operations
+	State   string // what Order leaves, in a violation
+	Stuck   []*Op  // what cannot be ordered next, in a violation
+}
+
+// Check decides whether ops is linearizable. When ctx ends, it is Undecided,
+// unless a violation is already known. The Report points into ops.
+func Check(ctx context.Context, ops []Op) Report {
+	report := Report{Verdict: Linearizable, Operations: len(ops)}
+	for i := range ops {
+		o := &ops[i]
+		if o.Pending() {
+			report.Pending++
+		} else if o.Kind == List && o.ok() && !o.wellFormed() {
+			report.add([]Part{{Subject: "a list", Verdict: NotLinearizable, Ops: []*Op{o}, Stuck: []*Op{o},
+				State: "its keys are out of order, or not the ones asked for"}})
+		}
+	}
+	if report.Verdict != Linearizable {
+		return report
+	}
+	single, joint := split(ops)
+	report.add(checkAll(ctx, single))
+	if report.Verdict == Linearizable {
+		report.add(checkAll(ctx, joint))
+	}
+	severity := map[Verdict]int{NotLinearizable: -2, Undecided: -1}
+	slices.SortStableFunc(report.Parts, func(a, b Part) int { return cmp.Compare(severity[a.Verdict], severity[b.Verdict]) })
+	return report
+}
+
+func (r *Report) add(parts []Part) {
+	r.Parts = append(r.Parts, parts...)
+	for _, p := range parts {
+		if p.Verdict != Linearizable && r.Verdict != NotLinearizable {
+			r.Verdict = p.Verdict
+		}
+	}
+}
+
+func checkAll(ctx context.Context, partitions []partition) []Part {
+	parts := make([]Part, len(partitions))
+	var group errgroup.Group
+	// Each search holds memory, but a hard key should not keep the rest waiting.
+	group.SetLimit(min(2*runtime.GOMAXPROCS(0), 8))
+	for i, p := range partitions {
+		group.Go(func() error {
+			parts[i] = p.check(ctx)
+			return nil
+		})
+	}
+	group.Wait()
+	return parts
+}
+
+func (p partition) check(ctx context.Context) Part {
+	s := search{ctx: ctx, events: p.events()}
+	part := Part{Subject: p.subject(), Verdict: s.run(len(p.ops)), Ops: opsOf(s.events)}
+	part.Order = slices.DeleteFunc(opsOf(s.deepest.order()), (*Op).Pending)
+	if part.Verdict == NotLinearizable {
+		part.State = p.describe(s.deepest)
+		part.Stuck = stuck(unordered(s.events, s.deepest, nil))
+	}
+	return part
+}
+
+// stuck returns the operations, among those left, that could have come next:
+// the ones called before any returned, and one that has a lower rank than they.
+func stuck(left []*event) []*Op {
+	deadline := slices.MinFunc(left, func(a, b *event) int { return cmp.Compare(a.ret, b.ret) }).ret
+	var next []*event
+	var lowest *event
+	for _, e := range left {
+		if e.call <= deadline && e.class == nil {
+			next = append(next, e)
+		}
+		if e.rank() != 0 && (lowest == nil || e.rank() < lowest.rank()) {
+			lowest = e
+		}
+	}
+	if lowest != nil && lowest.call > deadline && slices.ContainsFunc(next, func(e *event) bool { return e.rank() > lowest.rank() }) {
+		next = append(next, lowest)
+	}
+	return opsOf(next)
+}
+
+func opsOf(events []*event) []*Op {
+	ops := make([]*Op, len(events))
+	for i, e := range events {
+		ops[i] = e.op
+	}
+	return ops
+}
+
+// namedKeys is how many of a partition's keys a report spells out.
+const namedKeys = 4
+
+func (p partition) subject() string {
+	switch len(p.keys) {
+	case 0:
+		return "ids"
+	case 1:
+		return "key " + Quote(p.keys[0])
+	}
+	return fmt.Sprintf("%d keys listed together, from %s", len(p.keys), Quote(p.keys[0]))
+}
+
+func (p partition) describe(s *state) string {
+	if len(p.keys) == 0 {
+		return fmt.Sprintf("the next id must be above %d", s.cells[0].worlds[0].revision)
+	}
+	var facts []string
+	for i, key := range p.keys[:min(len(p.keys), namedKeys)] {
+		facts = append(facts, fmt.Sprintf("%s is %s", Quote(key), s.cells[i].worlds[0].register))
+	}
+	return strings.Join(facts, ", ")
+}

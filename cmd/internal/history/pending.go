@@ -1,0 +1,157 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Porcupine would try every order of the pending writes at every step, and ten
+// are too many. So they are not its operations. Each joins a pool at the time
+// of its call, and the model draws on the pool only for an answer that nothing
+// else explains. No linearization is lost: a pending write that is not needed
+// yet can just as well happen later, or never.
+
+// A world is one possibility for a key: its register and its unused pool.
+type world struct {
+	register
+	pool []stock // in order of class
+}
+
+// A class stands for pending writes that no answer can tell apart.
+type class struct {
+	index int
+	op    *Op
+	mute  bool // no answer shows its value
+}
+
+type stock struct {
+	class *class
+	count int
+}
+
+// classify returns the class of each of a key's pending writes.
+func classify(ops []*Op) map[*Op]*class {
+	var shown []string
+	verifiers := map[string]int{}
+	for _, o := range ops {
+		if o.sawValue() {
+			if last := len(shown) - 1; last >= 0 && strings.HasPrefix(o.Result, shown[last]) {
+				shown = shown[:last]
+			}
+			shown = append(shown, o.Result)
+		}
+		if o.Kind == Create && o.Verifier != "" {
+			verifiers[o.Verifier]++
+		}
+	}
+	type effect struct {
+		kind            Kind
+		mute            bool
+		value, verifier string
+		expect          uint64
+	}
+	classes, result := map[effect]*class{}, map[*Op]*class{}
+	for _, o := range ops {
+		if !o.Pending() {
+			continue
+		}
+		e, shows := effect{kind: o.Kind, value: o.Value}, strings.HasPrefix
+		switch {
+		case o.Kind == Append:
+			shows = strings.Contains
+		case o.Kind == Create && verifiers[o.Verifier] > 1:
+			e.verifier = o.Verifier
+		case o.Kind == Swap && o.Expect == 0:
+			e.kind = Create
+		case o.Kind == Swap:
+			e.expect = o.Expect
+		}
+		if o.Kind != Delete && e.verifier == "" && !slices.ContainsFunc(shown, func(s string) bool { return shows(s, o.Value) }) {
+			e.mute, e.value = true, ""
+			if e.kind == Append {
+				e.kind = Put
+			}
+		}
+		if classes[e] == nil {
+			classes[e] = &class{index: len(classes), op: o, mute: e.mute}
+		}
+		result[o] = classes[e]
+	}
+	return result
+}
+
+// add returns the world with n more writes of a class in its pool, and without
+// the swaps whose revision has passed.
+func (w world) add(c *class, n int) world {
+	pool := slices.Clone(w.pool)
+	i, found := slices.BinarySearchFunc(pool, c.index, func(s stock, index int) int { return cmp.Compare(s.class.index, index) })
+	if !found {
+		pool = slices.Insert(pool, i, stock{class: c})
+	}
+	pool[i].count += n
+	w.pool = slices.DeleteFunc(pool, func(s stock) bool {
+		o := s.class.op
+		return s.count == 0 || o.Kind == Swap && o.Expect != 0 && o.Expect < w.revision
+	})
+	return w
+}
+
+func (w world) equal(v world) bool { return w.register == v.register && slices.Equal(w.pool, v.pool) }
+
+// An explanation collects the worlds that can follow an answer.
+type explanation struct {
+	fits   func(register) (register, bool)
+	value  *string // the value that the answer shows, if any
+	worlds []world
+	effort int // writes tried; explain gives up at maxEffort
+}
+
+const maxEffort = 100_000
+
+// explain adds the worlds in which the answer fits after w, and after as few
+// pending writes as it takes. passed holds the registers that led to w.
+func (e *explanation) explain(w world, passed []register) {
+	if next, ok := e.fits(w.register); ok {
+		// A swap that fails on a register of unknown revision rules that revision
+		// out, unless a pending write came first: both are possible.
+		lossy := len(next.excluded) > len(w.excluded)
+		if found := (world{next, w.pool}); !slices.ContainsFunc(e.worlds, found.equal) {
+			e.worlds = append(e.worlds, found)
+		}
+		if !lossy || len(passed) > 0 {
+			return
+		}
+	}
+	for _, s := range w.pool {
+		if e.effort++; e.effort > maxEffort {
+			return
+		}
+		if next, ok := w.write(s.class.op); ok && e.useful(s.class, w, next, passed) {
+			after := w.add(s.class, -1)
+			after.register = next
+			e.explain(after, append(passed, w.register))
+		}
+	}
+}
+
+// useful reports whether a write of class c, which takes w to next, can lead
+// anywhere that fewer or less versatile pending writes do not.
+func (e *explanation) useful(c *class, w world, next register, passed []register) bool {
+	o := c.op
+	conditional := func(o *Op) bool { return o.Kind == Create || o.Kind == Swap }
+	switch {
+	case len(passed) == 0 && c.mute && !conditional(o) && !w.exists:
+		// A mute create does as well here, and could be used nowhere else.
+		return !slices.ContainsFunc(w.pool, func(s stock) bool {
+			return s.class.mute && conditional(s.class.op) && s.class.op.Expect == 0
+		})
+	case len(passed) == 0:
+		return true
+	case o.Kind == Append:
+		return e.value != nil && strings.HasPrefix(*e.value, next.value) && (o.Value != "" || !w.exists)
+	case conditional(o):
+		return !slices.ContainsFunc(passed, func(r register) bool { _, ok := r.write(o); return ok })
+	}
+	return false // A put or a delete undoes the writes before it.
+}

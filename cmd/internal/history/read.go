@@ -1,0 +1,169 @@
+package history
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// MaxLine is the longest line that Read takes. It holds the largest value and
+// the largest result with every byte escaped.
+const MaxLine = 16 << 20
+
+// verdicts lists the statuses that only some operations can have.
+var verdicts = map[string][]Kind{
+	StatusNoEnt:    {Get, Delete, Swap},
+	StatusExist:    {Create},
+	StatusConflict: {Swap},
+}
+
+var otherStatuses = []string{
+	StatusOK, StatusUnknown, "KV_TOOBIG", "KV_NOSPACE", "KV_INVAL", "KV_USE_TCP", "KV_UNAVAILABLE",
+	"KV_STALE", "KV_MISORDERED", "KV_FALSE_RETRY", "KV_BADSESSION", "KV_BADSLOT",
+}
+
+// Read reads a history. Its errors name the line. An operation with no return
+// gets StatusUnknown. If any time has a fraction, all become their ranks.
+func Read(r io.Reader) ([]Op, error) {
+	var (
+		ops   []Op
+		times []instant // two for each operation
+		line  int
+	)
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, MaxLine)
+	for lines.Scan() {
+		line++
+		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		if len(text) == 0 {
+			continue
+		}
+		op, call, ret, err := parse(text)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", line, err)
+		}
+		op.Line, op.Call, op.Return = line, call.whole, ret.whole
+		ops, times = append(ops, op), append(times, call, ret)
+	}
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return nil, fmt.Errorf("line %d: longer than %d MiB; a history has one JSON object a line", line+1, MaxLine>>20)
+	} else if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(times, func(t instant) bool { return t.fraction != 0 }) {
+		sorted := slices.SortedFunc(slices.Values(times), instant.compare)
+		for i := range ops {
+			call, _ := slices.BinarySearchFunc(sorted, times[2*i], instant.compare)
+			ret, _ := slices.BinarySearchFunc(sorted, times[2*i+1], instant.compare)
+			ops[i].Call, ops[i].Return = int64(call), int64(ret)
+		}
+	}
+	return ops, nil
+}
+
+func parse(text []byte) (op Op, call, ret instant, err error) {
+	var line struct {
+		Op
+		Key    *string     `json:"key"`
+		Call   json.Number `json:"call"`
+		Return json.Number `json:"return"`
+	}
+	if err = decode(text, &line); err != nil {
+		return
+	}
+	op = line.Op
+	op.Kind = Kind(strings.ToLower(strings.TrimSpace(string(op.Kind))))
+	op.Status = cmp.Or(strings.ToUpper(strings.TrimSpace(op.Status)), StatusOK)
+	if err = op.checkNames(); err != nil {
+		return
+	}
+	if line.Key != nil {
+		op.Key = *line.Key
+	} else if op.Kind != List && op.Kind != ID {
+		return op, call, ret, fmt.Errorf(`%s needs a "key"`, op.Kind)
+	}
+	if line.Return == "" {
+		op.Status, line.Return = StatusUnknown, line.Call
+	}
+	if op.Kind == ID && op.ok() && op.ID == 0 {
+		return op, call, ret, errors.New(`id needs the "id" that it returned, from 1 up`)
+	}
+	if call, err = parseInstant("call", line.Call); err != nil {
+		return
+	}
+	if ret, err = parseInstant("return", line.Return); err == nil && ret.compare(call) < 0 {
+		err = fmt.Errorf("the return, at %s, is before its call, at %s", line.Return, line.Call)
+	}
+	return
+}
+
+func decode(text []byte, into any) error {
+	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		return errors.New("not UTF-8 text; save the file as UTF-8")
+	}
+	if text[0] != '{' {
+		return errors.New("not a JSON object; a history has one JSON object a line")
+	}
+	dec := json.NewDecoder(bytes.NewReader(text))
+	dec.DisallowUnknownFields() // A misspelt "return" would make anything linearizable.
+	err := dec.Decode(into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%q cannot be a JSON %s", strings.TrimPrefix(wrong.Field, "Op."), wrong.Value)
+	}
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the object is cut short; a history has one whole JSON object a line")
+	case err != nil:
+		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
+	case dec.InputOffset() < int64(len(text)):
+		return errors.New("text after the object; a history has one JSON object a line")
+	}
+	return nil
+}
+
+func (o *Op) checkNames() error {
+	if !slices.Contains([]Kind{Get, Put, Append, Delete, Create, Swap, List, ID}, o.Kind) {
+		return fmt.Errorf(`"op" is %s: want get, put, append, delete, create, swap, list or id`, Quote(string(o.Kind)))
+	}
+	kinds, isVerdict := verdicts[o.Status]
+	switch {
+	case isVerdict && !slices.Contains(kinds, o.Kind):
+		return fmt.Errorf("%s never answers %s", o.Kind, o.Status)
+	case !isVerdict && !slices.Contains(otherStatuses, o.Status):
+		return fmt.Errorf(`"status" is %s: want a kv_status, such as KV_OK or KV_NOENT`, Quote(o.Status))
+	}
+	return nil
+}
+
+// An instant is a time as written. A float64 alone would round nanoseconds.
+type instant struct {
+	whole    int64
+	fraction float64
+}
+
+func parseInstant(field string, n json.Number) (instant, error) {
+	if n == "" {
+		return instant{}, fmt.Errorf("no %q time", field)
+	}
+	if whole, err := n.Int64(); err == nil {
+		return instant{whole: whole}, nil
+	}
+	f, err := n.Float64()
+	if err != nil || math.Abs(f) >= math.MaxInt64 {
+		return instant{}, fmt.Errorf("the %q time does not fit in 64 bits", field)
+	}
+	whole := math.Floor(f)
+	return instant{int64(whole), f - whole}, nil
+}
+
+func (t instant) compare(u instant) int {
+	return cmp.Or(cmp.Compare(t.whole, u.whole), cmp.Compare(t.fraction, u.fraction))
+}

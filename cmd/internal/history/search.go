@@ -1,0 +1,142 @@
+package history
+
+import (
+	"context"
+	"slices"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// Porcupine keeps a bit for every operation in every state, so its memory grows
+// with the square of a history's length. A search therefore hands it one window
+// of events at a time. Each window ends in a gate, which opens only if the next
+// window can be ordered from the state at the gate. If not, Porcupine backtracks
+// as it would from any other step, so the verdict is that of a single search.
+
+// windowSize is the least number of events in a window. Tests lower it.
+var windowSize = 256
+
+// maxDetours bounds a search's memory, as the number of key states that it may
+// visit beyond those of one straight pass.
+const maxDetours = 2_000_000
+
+type search struct {
+	ctx      context.Context
+	events   []*event // in order of call
+	deepest  *state
+	budget   int
+	inexact  bool              // some possibility was left untried
+	deadEnds map[int][]passage // by the first event of a window
+}
+
+// A passage is a way through a gate: a state, and the events still to order.
+type passage struct {
+	state *state
+	open  []*event
+}
+
+// run orders the events of a partition with so many keys.
+func (s *search) run(keys int) Verdict {
+	s.deepest = &state{cells: slices.Repeat([]cell{{worlds: []world{{}}}}, keys)}
+	s.budget = maxDetours + len(s.events)*keys
+	s.deadEnds = map[int][]passage{}
+	switch {
+	case s.window(0, passage{state: s.deepest}):
+		return Linearizable
+	case s.inexact:
+		return Undecided
+	}
+	return NotLinearizable
+}
+
+// window reports whether the events from start on can be ordered after entry.
+func (s *search) window(start int, entry passage) bool {
+	if slices.ContainsFunc(s.deadEnds[start], func(p passage) bool {
+		return slices.Equal(p.open, entry.open) && p.state.equal(entry.state)
+	}) {
+		return false
+	}
+	end := s.cut(start)
+	events := slices.Concat(entry.open, s.events[start:end])
+	var ops []porcupine.Operation
+	for _, e := range events {
+		ops = append(ops, porcupine.Operation{Input: e, Call: e.call, Return: e.ret})
+	}
+	if end < len(s.events) {
+		ops = append(ops, porcupine.Operation{Call: s.events[end].call, Return: s.events[end].call})
+	}
+	// Any step may follow finished, which is how Porcupine is made to return.
+	finished, gaveUp := &state{}, false
+	ordered := porcupine.CheckOperations(porcupine.Model{
+		Init:  func() any { return entry.state },
+		Equal: func(a, b any) bool { return a.(*state).equal(b.(*state)) },
+		Step: func(current, input, _ any) (bool, any) {
+			at := current.(*state)
+			switch {
+			case at == finished:
+				return true, finished
+			case s.budget < 0 || s.ctx.Err() != nil:
+				s.inexact, gaveUp = true, true
+				return true, finished
+			case input == nil:
+				return s.window(end, passage{at, unordered(events, at, entry.state)}), finished
+			}
+			next := s.step(at, input.(*event))
+			return next != nil, next
+		},
+	}, ops) && !gaveUp
+	if !ordered {
+		s.deadEnds[start] = append(s.deadEnds[start], entry)
+	}
+	return ordered
+}
+
+// cut picks the end of a window where few events are open, since each of them
+// can double the ways through the gate.
+func (s *search) cut(start int) int {
+	if start+2*windowSize >= len(s.events) {
+		return len(s.events)
+	}
+	var open []int64
+	best, fewest := 0, len(s.events)
+	for i := start; i < start+2*windowSize && fewest > 0; i++ {
+		open = slices.DeleteFunc(open, func(ret int64) bool { return ret < s.events[i].call })
+		if i >= start+windowSize && len(open) < fewest {
+			best, fewest = i, len(open)
+		}
+		open = append(open, s.events[i].ret)
+	}
+	return best
+}
+
+// step returns the state after e, or nil if e does not fit.
+func (s *search) step(at *state, e *event) *state {
+	var cells []cell
+	for _, t := range e.touches {
+		c, dropped := at.cells[t.key].step(e, t.listed)
+		s.inexact = s.inexact || dropped
+		if len(c.worlds) == 0 {
+			return nil
+		}
+		if cells == nil {
+			cells = slices.Clone(at.cells)
+		}
+		cells[t.key] = c
+		s.budget -= len(c.worlds) / 8
+	}
+	s.budget -= len(cells)
+	next := &state{cells: cells, last: e, before: at, depth: at.depth + 1}
+	if next.depth > s.deepest.depth {
+		s.deepest = next
+	}
+	return next
+}
+
+// unordered returns the events that were not ordered on the way from since to at.
+func unordered(events []*event, at, since *state) []*event {
+	ordered := map[*event]bool{}
+	for ; at != since && at.before != nil; at = at.before {
+		ordered[at.last] = true
+	}
+	return slices.DeleteFunc(slices.Clone(events), func(e *event) bool { return ordered[e] })
+}
