@@ -1,0 +1,67 @@
+package idl
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// A source is a file's text, with every line ended by \n alone.
+type source struct{ name, text string }
+
+// sources finds files, and reads each once however its path is spelled.
+type sources struct {
+	read   func(path string) ([]byte, error)
+	dirs   []string
+	byPath map[string]*source
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+func (s *sources) open(name string) (*source, error) {
+	path, err := filepath.Abs(name)
+	if err != nil {
+		return nil, err
+	}
+	if src := s.byPath[path]; src != nil {
+		return src, nil
+	}
+	data, err := s.read(name)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxSource {
+		return nil, fmt.Errorf("%s is larger than %d MiB, the limit for a spec", name, maxSource>>20)
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	src := &source{name, lineEnds.Replace(string(data))}
+	s.byPath[path] = src
+	return src, nil
+}
+
+// include opens the file that an #include at pos names: beside the including
+// file, or else in the -I directories.
+func (s *sources) include(name string, pos Pos) *source {
+	dirs := append([]string{filepath.Dir(pos.File)}, s.dirs...)
+	if filepath.IsAbs(name) {
+		dirs = []string{""}
+	}
+	for _, dir := range dirs {
+		src, err := s.open(filepath.Join(dir, name))
+		if err == nil {
+			return src
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			fail(pos, "cannot include %q: %v", name, err)
+		}
+	}
+	fail(pos, "cannot find %q to include: name its directory with -I", name)
+	return nil
+}
