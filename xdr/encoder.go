@@ -1,0 +1,124 @@
+package xdr
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// An Encoder appends XDR values to a byte slice. The zero value is ready to use.
+// After an error its bytes mean nothing.
+type Encoder struct {
+	buf   []byte
+	err   error
+	depth int
+}
+
+// Reset clears any error and makes e append to dst.
+func (e *Encoder) Reset(dst []byte) { e.buf, e.err, e.depth = dst, nil, 0 }
+
+// Bytes returns the slice given to Reset, with all that was appended since.
+func (e *Encoder) Bytes() []byte { return e.buf }
+
+// Len returns the length of [Encoder.Bytes].
+func (e *Encoder) Len() int { return len(e.buf) }
+
+// Err returns the first error, or nil.
+func (e *Encoder) Err() error { return e.err }
+
+// Fail records err, unless there already is an error.
+func (e *Encoder) Fail(err error) {
+	if e.err == nil {
+		e.err = err
+	}
+}
+
+// Int32 writes an int or an enum (§4.1, §4.3).
+func (e *Encoder) Int32(v int32) { e.Uint32(uint32(v)) }
+
+// Uint32 writes an unsigned int (§4.2).
+func (e *Encoder) Uint32(v uint32) {
+	e.buf = append(e.buf, byte(v>>24), byte(v>>16), byte(v>>8), byte(v))
+}
+
+// Bool writes a bool (§4.4), or whether optional data follows (§4.19).
+func (e *Encoder) Bool(v bool) {
+	var word uint32
+	if v {
+		word = 1
+	}
+	e.Uint32(word)
+}
+
+// Int64 writes a hyper (§4.5).
+func (e *Encoder) Int64(v int64) { e.Uint64(uint64(v)) }
+
+// Uint64 writes an unsigned hyper (§4.5).
+func (e *Encoder) Uint64(v uint64) { e.buf = binary.BigEndian.AppendUint64(e.buf, v) }
+
+// Float32 writes a float (§4.6).
+func (e *Encoder) Float32(v float32) { e.Uint32(math.Float32bits(v)) }
+
+// Float64 writes a double (§4.7).
+func (e *Encoder) Float64(v float64) { e.Uint64(math.Float64bits(v)) }
+
+// Quadruple writes a quadruple (§4.8).
+func (e *Encoder) Quadruple(v Quadruple) { e.buf = append(e.buf, v[:]...) }
+
+// FixedOpaque writes b and its padding, with no length (§4.9).
+func (e *Encoder) FixedOpaque(b []byte) {
+	e.buf = append(e.buf, b...)
+	e.pad(len(b))
+}
+
+// Opaque writes variable-length data of at most bound bytes (§4.10).
+func (e *Encoder) Opaque(b []byte, bound uint32) {
+	if uint64(len(b)) > uint64(bound) {
+		e.Fail(overBound(uint64(len(b)), bound))
+		return
+	}
+	e.Uint32(uint32(len(b)))
+	e.FixedOpaque(b)
+}
+
+// String writes a string of at most bound bytes (§4.11).
+func (e *Encoder) String(s string, bound uint32) {
+	if uint64(len(s)) > uint64(bound) {
+		e.Fail(overBound(uint64(len(s)), bound))
+		return
+	}
+	e.Uint32(uint32(len(s)))
+	e.buf = append(e.buf, s...)
+	e.pad(len(s))
+}
+
+// Count writes the length of an array of at most bound elements (§4.13).
+// The caller then writes the elements.
+func (e *Encoder) Count(n int, bound uint32) {
+	if uint64(n) > uint64(bound) {
+		e.Fail(overBound(uint64(n), bound))
+		return
+	}
+	e.Uint32(uint32(n))
+}
+
+// Enter begins a value of a recursive type. It reports false after an error or
+// past [MaxDepth]; otherwise the caller writes the value and calls Leave.
+func (e *Encoder) Enter() bool {
+	if e.depth >= MaxDepth {
+		e.Fail(ErrDepth)
+	}
+	if e.err != nil {
+		return false
+	}
+	e.depth++
+	return true
+}
+
+// Leave ends the value that Enter began.
+func (e *Encoder) Leave() { e.depth-- }
+
+func (e *Encoder) pad(n int) {
+	for range padding(n) {
+		e.buf = append(e.buf, 0)
+	}
+}
