@@ -1,0 +1,106 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+)
+
+// MarkSize is the length of the mark before each fragment of a record (§11).
+const MarkSize = 4
+
+const lastFragment = 1 << 31
+
+// ErrRecordTooLarge is wrapped by the error of a Splitter whose limit is passed.
+var ErrRecordTooLarge = errors.New("record is too large")
+
+// AppendRecord appends msg to dst as a record of one fragment, which is all that
+// libtirpc can read in its non-blocking mode.
+func AppendRecord(dst, msg []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(dst, lastFragment|uint32(len(msg))), msg...)
+}
+
+// ParseMark decodes the first MarkSize bytes of b.
+func ParseMark(b []byte) (length int, last bool) {
+	mark := binary.BigEndian.Uint32(b)
+	return int(mark &^ lastFragment), mark&lastFragment != 0
+}
+
+// A Splitter cuts a stream into records, however the stream arrives and however
+// its records are fragmented. Its memory grows with the bytes that it is given,
+// never with the length that a mark announces.
+type Splitter struct {
+	Max int // the most bytes in a record, over all its fragments
+
+	mark    [MarkSize]byte
+	marked  int  // bytes of mark that have arrived
+	missing int  // bytes of the current fragment that have not
+	last    bool // the current fragment ends the record
+	begun   bool
+	record  []byte
+}
+
+// Next consumes data up to the end of the next record, and returns that record
+// and the rest of data. If data runs out first, it returns a nil record and keeps
+// what it has read. A record may be a part of data; if it is not, it is the
+// caller's to keep. After an error the stream cannot be read further.
+func (s *Splitter) Next(data []byte) (record, rest []byte, err error) {
+	if !s.begun && len(data) >= MarkSize {
+		n, last := ParseMark(data)
+		if body := data[MarkSize:]; last && n <= len(body) && n <= s.Max {
+			return body[:n:n], body[n:], nil
+		}
+	}
+	for len(data) > 0 {
+		s.begun = true
+		if s.marked < MarkSize {
+			n := copy(s.mark[s.marked:], data)
+			data = data[n:]
+			if s.marked += n; s.marked < MarkSize {
+				break
+			}
+			if s.missing, s.last = ParseMark(s.mark[:]); s.missing > s.Max-len(s.record) {
+				size := int64(len(s.record)) + int64(s.missing)
+				return nil, nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrRecordTooLarge, size, s.Max)
+			}
+		}
+		n := min(s.missing, len(data))
+		s.keep(data[:n])
+		data = data[n:]
+		if s.missing -= n; s.missing > 0 {
+			break
+		}
+		s.marked = 0
+		if s.last {
+			if record = s.record; record == nil {
+				record = []byte{}
+			}
+			s.Reset()
+			return record, data, nil
+		}
+	}
+	return nil, nil, nil
+}
+
+// keep adds b to the record. Doubling keeps the copying linear, and the end of
+// the record, where it is known, keeps the last step from overshooting.
+func (s *Splitter) keep(b []byte) {
+	if need := len(s.record) + len(b); need > cap(s.record) {
+		end := s.Max
+		if s.last {
+			end = len(s.record) + s.missing
+		}
+		s.record = append(make([]byte, 0, min(2*need, end)), s.record...)
+	}
+	s.record = append(s.record, b...)
+}
+
+// Begun reports whether s is in the middle of a record.
+func (s *Splitter) Begun() bool { return s.begun }
+
+// Buffered returns what has arrived of the unfinished record, without its marks.
+// The capacity of the slice is the memory that s holds.
+func (s *Splitter) Buffered() []byte { return s.record }
+
+// Reset drops the unfinished record. The next byte must begin a new one.
+func (s *Splitter) Reset() { *s = Splitter{Max: s.Max} }
