@@ -71,4 +71,7 @@ require (
 	honnef.co/go/tools v0.8.2 // indirect
 )
 
-tool honnef.co/go/tools/cmd/staticcheck
+tool (
+	github.com/hapax-rpc/hapax/cmd/hapax
+	honnef.co/go/tools/cmd/staticcheck
+)
