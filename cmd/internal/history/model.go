@@ -82,15 +82,7 @@ func (c cell) step(e *event, listed bool) (next cell, dropped bool) {
 		}
 		next.ranked++
 	}
-	x := explanation{fits: func(r register) (register, bool) {
-		if e.op.Kind == List {
-			return r, r.exists == listed
-		}
-		return r.step(e.op)
-	}}
-	if e.op.sawValue() {
-		x.value = &e.op.Result
-	}
+	x := explanation{op: e.op, listed: listed}
 	for _, w := range c.worlds {
 		x.explain(w, nil)
 	}

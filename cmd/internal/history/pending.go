@@ -101,8 +101,8 @@ func (w world) equal(v world) bool { return w.register == v.register && slices.E
 
 // An explanation collects the worlds that can follow an answer.
 type explanation struct {
-	fits   func(register) (register, bool)
-	value  *string // the value that the answer shows, if any
+	op     *Op
+	listed bool // whether a list has the key
 	worlds []world
 	effort int // writes tried; explain gives up at maxEffort
 }
@@ -112,14 +112,15 @@ const maxEffort = 100_000
 // explain adds the worlds in which the answer fits after w, and after as few
 // pending writes as it takes. passed holds the registers that led to w.
 func (e *explanation) explain(w world, passed []register) {
-	if next, ok := e.fits(w.register); ok {
-		// A swap that fails on a register of unknown revision rules that revision
-		// out, unless a pending write came first: both are possible.
-		lossy := len(next.excluded) > len(w.excluded)
+	next, fits := w.register, w.exists == e.listed
+	if e.op.Kind != List {
+		next, fits = w.step(e.op)
+	}
+	if fits {
 		if found := (world{next, w.pool}); !slices.ContainsFunc(e.worlds, found.equal) {
 			e.worlds = append(e.worlds, found)
 		}
-		if !lossy || len(passed) > 0 {
+		if !e.forecloses(w, next) {
 			return
 		}
 	}
@@ -133,6 +134,16 @@ func (e *explanation) explain(w world, passed []register) {
 			e.explain(after, append(passed, w.register))
 		}
 	}
+}
+
+// forecloses reports the two cases in which a pending write cannot wait until
+// after an answer that fits: a failed swap rules out a revision that the write
+// may need, and of two creates with one verifier only the first sets the value.
+func (e *explanation) forecloses(w world, next register) bool {
+	if o := e.op; o.Kind == Create && o.ok() && o.Verifier != "" {
+		return w.createdBy(o) || slices.ContainsFunc(w.pool, func(s stock) bool { return s.class.op.Verifier == o.Verifier })
+	}
+	return len(next.excluded) > len(w.excluded)
 }
 
 // useful reports whether a write of class c, which takes w to next, can lead
@@ -149,7 +160,7 @@ func (e *explanation) useful(c *class, w world, next register, passed []register
 	case len(passed) == 0:
 		return true
 	case o.Kind == Append:
-		return e.value != nil && strings.HasPrefix(*e.value, next.value) && (o.Value != "" || !w.exists)
+		return e.op.sawValue() && strings.HasPrefix(e.op.Result, next.value) && (o.Value != "" || !w.exists)
 	case conditional(o):
 		return !slices.ContainsFunc(passed, func(r register) bool { _, ok := r.write(o); return ok })
 	}

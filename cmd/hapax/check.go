@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/cmd/internal/progress"
+)
+
+func init() { register(newCheckCommand) }
+
+func newCheckCommand() *cobra.Command {
+	var (
+		timeout time.Duration
+		page    string
+		asJSON  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Decide whether a recorded history is linearizable",
+		Long: `Decide whether a history is linearizable: whether one store, running each
+operation once between its call and its return, could have given its answers.
+FILE, or - for standard input, has one JSON object a line:
+
+  {"client":1,"op":"append","key":"k","value":"x","call":10,"return":12,"result":"old"}
+
+Keys start missing. An operation with no "return", or with the status
+KV_UNKNOWN, may or may not have happened.
+
+Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
+		Example: "  hapax bench --history run.jsonl\n  hapax check run.jsonl --html run.html",
+		Args:    cobra.ExactArgs(1),
+	}
+	durationVar(cmd.Flags(), &timeout, "timeout", time.Minute, "give up as undecided after this long; 0 for never")
+	cmd.Flags().StringVar(&page, "html", "", "draw the history in `FILE`")
+	jsonVar(cmd.Flags(), &asJSON)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		report, err := checkHistory(cmd, args[0], timeout)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			err = printJSON(cmd.OutOrStdout(), report)
+		} else {
+			_, err = fmt.Fprint(cmd.OutOrStdout(), report)
+		}
+		if page != "" {
+			var html bytes.Buffer
+			err = errors.Join(err, report.WriteHTML(&html), os.WriteFile(page, html.Bytes(), 0o666))
+		}
+		switch {
+		case err != nil:
+			return err
+		case report.Verdict == history.NotLinearizable:
+			return exitWith(exitNo, nil)
+		case report.Verdict == history.Undecided:
+			return exitWith(exitUnknown, errors.New("the search ran out of time or room: raise --timeout, or record revisions, distinct values and fewer calls at once to a key"))
+		}
+		return nil
+	}
+	return cmd
+}
+
+func checkHistory(cmd *cobra.Command, path string, timeout time.Duration) (history.Report, error) {
+	var input io.Reader = cmd.InOrStdin()
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return history.Report{}, err
+		}
+		defer file.Close()
+		input = file
+	}
+	bar := progress.Start(cmd.ErrOrStderr(), "checking", 0)
+	defer bar.Stop()
+	bar.Note("reading " + path)
+	ops, err := history.Read(input)
+	if err != nil {
+		return history.Report{}, fmt.Errorf("%s: %w", path, err)
+	}
+	bar.Note(fmt.Sprintf("ordering %d operations", len(ops)))
+	ctx := cmd.Context()
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	return history.Check(ctx, ops), nil
+}
