@@ -21,7 +21,7 @@ type Spec struct {
 }
 
 // A Definition is a *Const, a *Type or a *Program.
-type Definition interface{ declared() *Decl }
+type Definition interface{ Declaration() *Decl }
 
 // A Decl is what every named thing has. Its comments have lost their markers.
 type Decl struct {
@@ -32,7 +32,8 @@ type Decl struct {
 	Comment string   // the comment beside it
 }
 
-func (d *Decl) declared() *Decl { return d }
+// Declaration returns d, for the types that embed it.
+func (d *Decl) Declaration() *Decl { return d }
 
 // A Const is a named number or string.
 type Const struct {

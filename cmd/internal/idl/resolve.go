@@ -52,7 +52,7 @@ func (r *resolver) declareAll() {
 	}
 	seen := map[place]bool{}
 	for _, def := range defs {
-		d := def.declared()
+		d := def.Declaration()
 		if seen[place{d.Name, d.Pos}] { // its file was read twice
 			continue
 		}

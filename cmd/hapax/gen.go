@@ -1,0 +1,68 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/gen"
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+)
+
+func init() { register(newGenCommand) }
+
+type genFlags struct {
+	spec     idl.Options
+	pkg, out string
+}
+
+func newGenCommand() *cobra.Command {
+	var f genFlags
+	cmd := &cobra.Command{
+		Use:   "gen [flags] FILE.x...",
+		Short: "Generate Go types, codecs, a client and a server interface from .x files",
+		Long: `Generate Go types, codecs, a client and a server interface from .x files.
+
+The files together make one spec, and give one output file. They need no C
+preprocessor. After a mistake in them nothing is written.`,
+		Example: `  hapax gen --package mount --out mount_gen.go /usr/include/rpcsvc/mount.x
+  hapax gen --package key -D MAXNETNAMELEN=255 /usr/include/rpcsvc/key_prot.x`,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: cobra.FixedCompletions([]string{"x"}, cobra.ShellCompDirectiveFilterFileExt),
+		RunE:              f.run,
+	}
+	cmd.Flags().StringVar(&f.pkg, "package", os.Getenv("GOPACKAGE"), "the Go package's `NAME`; under go generate, the current one")
+	cmd.Flags().StringVar(&f.out, "out", "-", "the `FILE` to write, or - for standard output")
+	specVar(cmd.Flags(), &f.spec)
+	return cmd
+}
+
+func (f *genFlags) run(cmd *cobra.Command, files []string) error {
+	if strings.EqualFold(filepath.Ext(f.out), ".x") {
+		return fmt.Errorf("--out %s would overwrite a .x file: name the file to generate", f.out)
+	}
+	spec, err := idl.Load(files, f.spec)
+	if err != nil {
+		return err
+	}
+	code, err := f.generate(spec)
+	if err != nil {
+		return err
+	}
+	if f.out == "-" {
+		_, err = cmd.OutOrStdout().Write(code)
+		return err
+	}
+	return os.WriteFile(f.out, code, 0o666)
+}
+
+func (f *genFlags) generate(spec *idl.Spec) ([]byte, error) {
+	if f.pkg == "" {
+		return nil, errors.New("name the Go package with --package")
+	}
+	return gen.Go(spec, f.pkg)
+}

@@ -1,0 +1,3 @@
+package kvprog
+
+//go:generate go run ../cmd/hapax gen --out kv_gen.go kv.x
