@@ -1,0 +1,80 @@
+package dynamic
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+)
+
+// A Target is a procedure, with the version and the program that it is in.
+type Target struct {
+	Program   *idl.Program
+	Version   *idl.Version
+	Procedure *idl.Procedure
+}
+
+// String returns the name that selects t in any spec.
+func (t Target) String() string {
+	return t.Program.Name + "." + t.Version.Name + "." + t.Procedure.Name
+}
+
+// Targets lists a spec's procedures in the order written.
+func Targets(spec *idl.Spec) ([]Target, error) {
+	var all []Target
+	for _, program := range spec.Programs {
+		for _, version := range program.Versions {
+			for _, procedure := range version.Procedures {
+				all = append(all, Target{program, version, procedure})
+			}
+		}
+	}
+	if len(all) == 0 {
+		return nil, errors.New("the spec defines no program, so there is nothing to call")
+	}
+	return all, nil
+}
+
+// Find selects a procedure by [[PROGRAM.]VERSION.]PROCEDURE, where each part is
+// a name or a number. A name that recurs in one program means its newest version.
+func Find(all []Target, name string) (Target, error) {
+	parts := strings.Split(name, ".")
+	found := matching(all, parts, func(a, b string) bool { return a == b })
+	if len(found) == 0 {
+		found = matching(all, parts, strings.EqualFold)
+	}
+	if len(found) == 0 {
+		return Target{}, fmt.Errorf("the spec has no procedure %q; leave out PROC to list those that it has", name)
+	}
+	newest := slices.MaxFunc(found, func(a, b Target) int { return cmp.Compare(a.Version.Number, b.Version.Number) })
+	for _, other := range found {
+		if other.Program != newest.Program || other.Procedure.Name != newest.Procedure.Name {
+			return Target{}, fmt.Errorf("%q could be %v or %v; write the one that you mean", name, other, newest)
+		}
+	}
+	return newest, nil
+}
+
+func matching(all []Target, parts []string, equal func(a, b string) bool) (found []Target) {
+	if len(parts) > 3 {
+		return nil
+	}
+	parts = append(make([]string, 3-len(parts)), parts...)
+	is := func(part, name string, number uint32) bool {
+		text, base := digits(part)
+		n, err := strconv.ParseUint(text, base, 32)
+		return equal(part, name) || err == nil && uint32(n) == number
+	}
+	for _, t := range all {
+		if (parts[0] == "" || is(parts[0], t.Program.Name, t.Program.Number)) &&
+			(parts[1] == "" || is(parts[1], t.Version.Name, t.Version.Number)) &&
+			is(parts[2], t.Procedure.Name, t.Procedure.Number) {
+			found = append(found, t)
+		}
+	}
+	return found
+}
