@@ -11,30 +11,36 @@ import (
 
 	"github.com/hapax-rpc/hapax/cmd/internal/gen"
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+	"github.com/hapax-rpc/hapax/cmd/internal/lua"
 )
 
 func init() { register(newGenCommand) }
 
 type genFlags struct {
-	spec     idl.Options
-	pkg, out string
+	spec           idl.Options
+	lang, pkg, out string
+	ports          []string
 }
 
 func newGenCommand() *cobra.Command {
 	var f genFlags
 	cmd := &cobra.Command{
 		Use:   "gen [flags] FILE.x...",
-		Short: "Generate Go types, codecs, a client and a server interface from .x files",
-		Long: `Generate Go types, codecs, a client and a server interface from .x files.
+		Short: "Generate Go code or a Wireshark dissector from .x files",
+		Long: `Generate Go types, codecs, a client and a server interface from .x files,
+or with --lang lua a Wireshark dissector.
 
 The files together make one spec, and give one output file. They need no C
 preprocessor. After a mistake in them nothing is written.`,
 		Example: `  hapax gen --package mount --out mount_gen.go /usr/include/rpcsvc/mount.x
-  hapax gen --package key -D MAXNETNAMELEN=255 /usr/include/rpcsvc/key_prot.x`,
+  hapax gen --package key -D MAXNETNAMELEN=255 /usr/include/rpcsvc/key_prot.x
+  hapax gen --lang lua --port 7411 --out kv.lua kv.x`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: cobra.FixedCompletions([]string{"x"}, cobra.ShellCompDirectiveFilterFileExt),
 		RunE:              f.run,
 	}
+	choiceVar(cmd, &f.lang, "lang", "the language to write", "go", "lua")
+	cmd.Flags().StringSliceVar(&f.ports, "port", nil, "with --lang lua, also dissect port `N` as RPC (repeatable)")
 	cmd.Flags().StringVar(&f.pkg, "package", os.Getenv("GOPACKAGE"), "the Go package's `NAME`; under go generate, the current one")
 	cmd.Flags().StringVar(&f.out, "out", "-", "the `FILE` to write, or - for standard output")
 	specVar(cmd.Flags(), &f.spec)
@@ -61,8 +67,25 @@ func (f *genFlags) run(cmd *cobra.Command, files []string) error {
 }
 
 func (f *genFlags) generate(spec *idl.Spec) ([]byte, error) {
-	if f.pkg == "" {
+	switch {
+	case f.lang == "lua":
+		return f.dissector(spec)
+	case len(f.ports) > 0:
+		return nil, errors.New("--port is for a dissector: add --lang lua")
+	case f.pkg == "":
 		return nil, errors.New("name the Go package with --package")
 	}
 	return gen.Go(spec, f.pkg)
+}
+
+func (f *genFlags) dissector(spec *idl.Spec) ([]byte, error) {
+	var ports []uint16
+	for _, text := range f.ports {
+		port, err := parseNumber[uint16](text)
+		if err != nil || port == 0 {
+			return nil, fmt.Errorf("--port %q: want a number from 1 to 65535", text)
+		}
+		ports = append(ports, port)
+	}
+	return lua.Generate(spec, ports)
 }
