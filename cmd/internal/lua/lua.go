@@ -15,6 +15,8 @@ import (
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 )
 
+//go:generate go run ../../hapax gen --lang lua --port 7411 --out ../../../wireshark/kv.lua ../../../kvprog/kv.x
+
 //go:embed runtime.lua
 var runtime string
 

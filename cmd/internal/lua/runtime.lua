@@ -118,13 +118,25 @@ local function take_length(r, t)
 	return n
 end
 
--- preview returns the start of some bytes, and whether they are text.
+local escapes = {["\t"] = "\\t", ["\n"] = "\\n", ["\r"] = "\\r", ['"'] = '\\"', ["\\"] = "\\\\"}
+
+-- preview returns the start of some bytes, and whether they are text: UTF-8
+-- with nothing in it that could steer a terminal.
 local function preview(range)
 	local n = range:len()
-	local head = n == 0 and "" or range(0, math.min(n, 32)):raw()
-	if not head:find("[^\t\n\r -~]") then
-		local escaped = head:gsub('[\t\n\r"\\]', {["\t"] = "\\t", ["\n"] = "\\n", ["\r"] = "\\r", ['"'] = '\\"', ["\\"] = "\\\\"})
-		return '"' .. escaped .. (n > 32 and '"...' or '"'), true
+	if n == 0 then
+		return '""', true
+	end
+	local size = math.min(n, 32)
+	while size < n and size > 29 and range(size, 1):bitfield(0, 2) == 2 do -- inside a character
+		size = size - 1
+	end
+	local head = range(0, size):raw()
+	local text = head:gsub('[\t\n\r"\\]', escapes)
+	local steers = text:find("[\0-\31\127]") or text:find("\194[\128-\159]")
+		or text:find("\226\128[\168-\174]") or text:find("\226\129[\166-\169]")
+	if not steers and range(0, size):string(ENC_UTF_8) == head then
+		return '"' .. text .. (size < n and '"...' or '"'), true
 	end
 	return range(0, math.min(n, 8)):bytes():tohex(true) .. (n > 8 and "..." or ""), false
 end
