@@ -1,0 +1,64 @@
+package datagram
+
+import (
+	"io"
+	"net"
+)
+
+// portable works with any PacketConn. It cannot learn which address of a
+// wildcard socket was called, so the kernel chooses where replies come from.
+type portable struct{ conn net.PacketConn }
+
+func (p portable) Batched() bool     { return false }
+func (p portable) NewWriter() Writer { return &portableWriter{conn: p.conn} }
+
+func (p portable) NewReader() Reader {
+	r := &portableReader{conn: p.conn, buf: make([]byte, slotSize)}
+	r.batch[0].Local = AddrPort(p.conn.LocalAddr())
+	return r
+}
+
+type portableReader struct {
+	conn  net.PacketConn
+	buf   []byte
+	batch [1]Message
+	err   error
+}
+
+func (r *portableReader) Try() bool { return false }
+
+func (r *portableReader) Wait() {
+	n, from, err := r.conn.ReadFrom(r.buf)
+	if r.err = err; err == nil {
+		r.batch[0].Data, r.batch[0].Peer = r.buf[:n], AddrPort(from)
+	}
+}
+
+func (r *portableReader) Batch() ([]Message, error) {
+	if r.err != nil {
+		return nil, r.err
+	}
+	return r.batch[:], nil
+}
+
+type portableWriter struct {
+	conn net.PacketConn
+	err  error
+}
+
+func (w *portableWriter) Add(m Message) {
+	var err error
+	if connected, ok := w.conn.(io.Writer); ok && !m.Peer.IsValid() {
+		_, err = connected.Write(m.Data)
+	} else {
+		_, err = w.conn.WriteTo(m.Data, net.UDPAddrFromAddrPort(m.Peer))
+	}
+	if err != nil {
+		w.err = err
+	}
+}
+
+func (w *portableWriter) Flush() (err error) {
+	err, w.err = w.err, nil
+	return err
+}

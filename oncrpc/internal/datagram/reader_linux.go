@@ -1,0 +1,107 @@
+package datagram
+
+import (
+	"net/netip"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A reader begins with few slots, since most clients never need more.
+const firstSlots = 2
+
+type reader struct {
+	*socket
+	headers   [batchSize]mmsghdr
+	envelopes [batchSize]envelope
+	messages  [batchSize]Message
+	slots     int // how many have a buffer
+	filled    int
+	err       error
+
+	// Bound once, since a method value allocates.
+	check   func(fd uintptr) bool
+	control func(fd uintptr)
+}
+
+func (s *socket) NewReader() Reader {
+	r := &reader{socket: s}
+	r.check, r.control = r.receive, func(fd uintptr) { r.receive(fd) }
+	r.grow(firstSlots)
+	return r
+}
+
+// grow adds slots. Their pages cost memory only once a datagram reaches them.
+func (r *reader) grow(slots int) {
+	buf := make([]byte, (slots-r.slots)*slotSize)
+	for ; r.slots < slots; r.slots, buf = r.slots+1, buf[slotSize:] {
+		e := &r.envelopes[r.slots]
+		e.iov = unix.Iovec{Base: &buf[0], Len: slotSize}
+		r.headers[r.slots].Msghdr = e.header()
+		r.rearm(r.slots)
+	}
+}
+
+// rearm restores the lengths that the kernel overwrites.
+func (r *reader) rearm(i int) {
+	r.headers[i].Namelen = unix.SizeofSockaddrInet6
+	r.headers[i].SetControllen(len(r.envelopes[i].control))
+}
+
+func (r *reader) Try() bool {
+	if err := r.raw.Control(r.control); err != nil {
+		r.filled, r.err = 0, err
+	}
+	return r.filled > 0 || r.err != nil
+}
+
+func (r *reader) Wait() {
+	if err := r.raw.Read(r.check); err != nil {
+		r.filled, r.err = 0, err
+	}
+}
+
+func (r *reader) Batch() ([]Message, error) { return r.messages[:r.filled], r.err }
+
+func (r *reader) receive(fd uintptr) bool {
+	if r.filled == r.slots && r.slots < batchSize {
+		r.grow(2 * r.slots)
+	}
+	// The call cannot block, so the scheduler need not hear of it.
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd,
+		uintptr(unsafe.Pointer(&r.headers)), uintptr(r.slots), unix.MSG_DONTWAIT, 0, 0)
+	r.filled, r.err = 0, nil
+	if errno != 0 {
+		if errno != unix.EAGAIN && errno != unix.EINTR {
+			r.err = os.NewSyscallError("recvmmsg", errno)
+		}
+		return errno != unix.EAGAIN
+	}
+	r.filled = int(n)
+	for i := range r.filled {
+		h, e, m := &r.headers[i], &r.envelopes[i], &r.messages[i]
+		m.Data, m.Peer, m.Local = unsafe.Slice(e.iov.Base, h.length), e.name.get(), r.local
+		if r.wildcard {
+			m.Local = netip.AddrPortFrom(calledAddress(e.control[:h.Controllen], r.local.Addr()), r.local.Port())
+		}
+		r.rearm(i)
+	}
+	return true
+}
+
+// calledAddress finds the local address in packet info. IPv4's is preferred,
+// because for a broadcast it names the interface's own address.
+func calledAddress(control []byte, called netip.Addr) netip.Addr {
+	for len(control) >= unix.SizeofCmsghdr {
+		h, body, rest, err := unix.ParseOneSocketControlMessage(control)
+		switch control = rest; {
+		case err != nil:
+		case h.Level == unix.SOL_IP && h.Type == unix.IP_PKTINFO && len(body) >= unix.SizeofInet4Pktinfo:
+			return netip.AddrFrom4([4]byte(body[4:]))
+		case h.Level == unix.SOL_IPV6 && h.Type == unix.IPV6_PKTINFO && len(body) >= unix.SizeofInet6Pktinfo:
+			called = netip.AddrFrom16([16]byte(body)).Unmap()
+		}
+	}
+	return called
+}

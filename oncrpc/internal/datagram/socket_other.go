@@ -1,0 +1,7 @@
+//go:build !linux
+
+package datagram
+
+import "net"
+
+func newUDP(conn *net.UDPConn, _ bool) (Socket, error) { return portable{conn}, nil }

@@ -1,0 +1,29 @@
+//go:build !linux
+
+package poll
+
+import (
+	"errors"
+	"net"
+)
+
+// A Stream exists only on Linux.
+type Stream struct{}
+
+// NewStream returns nil, so nothing else in this file is ever called.
+func NewStream(net.Conn) *Stream { return nil }
+
+func (*Stream) TryRead([]byte) (int, error)  { return 0, errors.ErrUnsupported }
+func (*Stream) TryWrite([]byte) (int, error) { return 0, errors.ErrUnsupported }
+
+// A Set exists only on Linux.
+type Set struct{}
+
+func NewSet() (*Set, error)           { return nil, errors.ErrUnsupported }
+func (*Set) Add(*Stream, int32) error { return errors.ErrUnsupported }
+func (*Set) Remove(*Stream)           {}
+func (*Set) Try() bool                { return false }
+func (*Set) Wait() error              { return errors.ErrUnsupported }
+func (*Set) Ready() []int32           { return nil }
+func (*Set) Interrupt()               {}
+func (*Set) Close()                   {}

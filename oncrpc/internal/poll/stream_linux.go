@@ -1,0 +1,82 @@
+package poll
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Stream reads and writes a connection without ever waiting. One read and one
+// write may run at a time.
+type Stream struct {
+	raw         syscall.RawConn
+	read, write transfer
+}
+
+// NewStream returns nil unless conn is a plain TCP or unix connection. A wrapper
+// may change the bytes, so it cannot be bypassed.
+func NewStream(conn net.Conn) *Stream {
+	switch conn.(type) {
+	case *net.TCPConn, *net.UnixConn:
+	default:
+		return nil
+	}
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return nil
+	}
+	s := &Stream{raw: raw}
+	s.read.init("read", unix.SYS_RECVFROM)
+	s.write.init("write", unix.SYS_SENDTO)
+	return s
+}
+
+// TryRead reads what has arrived, which may be nothing.
+func (s *Stream) TryRead(b []byte) (int, error) {
+	n, err := s.read.do(s.raw, b)
+	if n == 0 && s.read.errno == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+// TryWrite writes as much as the kernel takes, which may be nothing.
+func (s *Stream) TryWrite(b []byte) (int, error) { return s.write.do(s.raw, b) }
+
+// A transfer is a system call with its arguments and results. A closure made for
+// each call would allocate.
+type transfer struct {
+	name  string
+	call  func(fd uintptr)
+	buf   []byte
+	n     uintptr
+	errno syscall.Errno
+}
+
+func (t *transfer) init(name string, trap uintptr) {
+	t.name = name
+	t.call = func(fd uintptr) {
+		// The call cannot block, so the scheduler need not hear of it.
+		t.n, _, t.errno = unix.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(t.buf))),
+			uintptr(len(t.buf)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	}
+}
+
+func (t *transfer) do(raw syscall.RawConn, b []byte) (int, error) {
+	t.buf = b
+	err := raw.Control(t.call)
+	t.buf = nil
+	switch {
+	case err != nil:
+		return 0, err
+	case t.errno == unix.EAGAIN || t.errno == unix.EINTR:
+		return 0, nil
+	case t.errno != 0:
+		return 0, os.NewSyscallError(t.name, t.errno)
+	}
+	return int(t.n), nil
+}
