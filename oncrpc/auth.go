@@ -1,0 +1,75 @@
+package oncrpc
+
+import (
+	"fmt"
+	"unique"
+
+	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+// A Flavor is a kind of credential.
+type Flavor uint32
+
+// The flavors that a call may have (RFC 5531 §10.1 and appendix A).
+const (
+	AuthNone Flavor = 0
+	AuthSys  Flavor = 1
+)
+
+// The bounds of AUTH_SYS.
+const (
+	maxMachine = 255
+	maxGIDs    = 16
+)
+
+// Cred is who a caller says it is. Nothing proves it. The zero value is AUTH_NONE,
+// and the fields after Flavor belong to [AuthSys].
+type Cred struct {
+	Flavor   Flavor
+	Stamp    uint32 // any number that the caller likes
+	Machine  string // at most 255 bytes
+	UID, GID uint32
+	GIDs     []uint32 // at most 16
+}
+
+func (c *Cred) encode() (wire.Auth, error) {
+	switch c.Flavor {
+	case AuthNone:
+		return wire.Auth{}, nil
+	case AuthSys:
+		var e xdr.Encoder
+		e.Uint32(c.Stamp)
+		e.String(c.Machine, maxMachine)
+		e.Uint32(c.UID)
+		e.Uint32(c.GID)
+		e.Count(len(c.GIDs), maxGIDs)
+		for _, gid := range c.GIDs {
+			e.Uint32(gid)
+		}
+		if e.Err() != nil {
+			return wire.Auth{}, fmt.Errorf("AUTH_SYS credential: %w", e.Err())
+		}
+		return wire.Auth{Flavor: uint32(AuthSys), Body: e.Bytes()}, nil
+	}
+	return wire.Auth{}, fmt.Errorf("credential flavor %d is not supported", c.Flavor)
+}
+
+// decode reports whether a is a valid credential of a flavor that we know.
+func (c *Cred) decode(a *wire.Auth, gids *[maxGIDs]uint32) bool {
+	if *c = (Cred{Flavor: Flavor(a.Flavor)}); c.Flavor != AuthSys {
+		return c.Flavor == AuthNone
+	}
+	var d xdr.Decoder
+	d.Reset(a.Body)
+	d.Borrow()
+	c.Stamp = d.Uint32()
+	// Interning gives handlers a string that they may keep, without a copy for each call.
+	c.Machine = unique.Make(d.String(maxMachine)).Value()
+	c.UID, c.GID = d.Uint32(), d.Uint32()
+	c.GIDs = gids[:d.Count(maxGIDs, 4, 0)]
+	for i := range c.GIDs {
+		c.GIDs[i] = d.Uint32()
+	}
+	return d.Err() == nil
+}

@@ -1,0 +1,109 @@
+package oncrpc
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net/netip"
+
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+// A Proc names a remote procedure.
+type Proc struct {
+	Program, Version, Procedure uint32
+}
+
+// String returns the three numbers, as in "100003/3/1".
+func (p Proc) String() string { return fmt.Sprintf("%d/%d/%d", p.Program, p.Version, p.Procedure) }
+
+// A Handler answers the calls to one version of a program.
+//
+// ServeRPC decodes call.Args and encodes its results to call.Reply. Returning nil
+// sends them. Returning an [*Error] sends that instead, and [ErrDrop] sends nothing.
+// Any other error, or a panic, is logged and sent as [ErrSystem].
+//
+// The context ends when the server is closed, but not when the client goes away:
+// it may come back and ask for the reply again.
+type Handler interface {
+	ServeRPC(ctx context.Context, call *Call) error
+}
+
+// HandlerFunc makes a function a [Handler].
+type HandlerFunc func(ctx context.Context, call *Call) error
+
+// ServeRPC returns f(ctx, call).
+func (f HandlerFunc) ServeRPC(ctx context.Context, call *Call) error { return f(ctx, call) }
+
+// A Call is one call as a server received it. It is reused when the handler
+// returns, as are Cred.GIDs and anything borrowed from Args.
+//
+// Tests may fill in a Call of their own and pass it to a handler.
+type Call struct {
+	XID  uint32 // the same in every copy of the call
+	Proc Proc
+	Cred Cred
+	Peer Peer
+
+	// MaxReply is the most bytes of results that the transport will carry. More
+	// are sent as ErrSystem, so check it before doing what cannot be undone.
+	MaxReply int
+
+	Args  xdr.Decoder
+	Reply xdr.Encoder
+
+	// Outcome is for the server's Observer. A handler sets it if the call did not
+	// simply run.
+	Outcome Outcome
+
+	job *job // nil in a Call that no server made
+}
+
+// Detach tells the server that the handler is about to block, so that another
+// goroutine takes over the reading. Handlers of a [Server] that is not Quick are
+// already detached, and detaching again does nothing.
+//
+// It reports false if too many calls are in flight. The handler should then
+// refuse the call rather than wait.
+func (c *Call) Detach() bool { return c.job == nil || c.job.detach() }
+
+// A Transport is a kind of socket.
+type Transport uint8
+
+// The transports.
+const (
+	UDP Transport = iota + 1
+	TCP
+	Unix
+)
+
+// String returns "udp", "tcp" or "unix".
+func (t Transport) String() string {
+	if t < UDP || t > Unix {
+		return fmt.Sprintf("Transport(%d)", uint8(t))
+	}
+	return [...]string{UDP: "udp", TCP: "tcp", Unix: "unix"}[t]
+}
+
+// A Peer is where a call came from.
+type Peer struct {
+	Transport Transport
+
+	// Addr is the client's address, and Local the one that it called. IPv4 is never
+	// mapped into IPv6. Both are zero on a unix socket.
+	Addr, Local netip.AddrPort
+
+	// Conn differs for every connection in this process. It is 0 on UDP.
+	Conn uint64
+
+	// TLS is nil if the call came in clear text.
+	TLS *tls.ConnectionState
+}
+
+// String returns the transport and the client's address, as in "udp 127.0.0.1:700".
+func (p Peer) String() string {
+	if !p.Addr.IsValid() {
+		return fmt.Sprintf("%v #%d", p.Transport, p.Conn)
+	}
+	return fmt.Sprintf("%v %v", p.Transport, p.Addr)
+}

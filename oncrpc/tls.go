@@ -1,0 +1,130 @@
+package oncrpc
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+// A client asks for TLS with a probe: procedure 0 under a flavor of its own. The
+// server agrees in the verifier of its reply (RFC 9289 §4.1).
+const (
+	authTLS  = 7
+	startTLS = "STARTTLS"
+	alpn     = "sunrpc"
+)
+
+// forRPC returns a copy of config that keeps to RFC 9289 §5.
+func forRPC(config *tls.Config) *tls.Config {
+	config = config.Clone()
+	config.MinVersion, config.NextProtos = tls.VersionTLS13, []string{alpn}
+	if choose := config.GetConfigForClient; choose != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			if chosen != nil {
+				chosen = forRPC(chosen)
+			}
+			return chosen, err
+		}
+	}
+	return config
+}
+
+// isProbe reports whether the call asks for TLS where it can be had. Anywhere
+// else its flavor is just one that we don't know.
+func (j *job) isProbe() bool {
+	return j.header.Cred.Flavor == authTLS && j.Proc.Procedure == 0 &&
+		j.server.TLS != nil && j.Peer.Transport != UDP && j.Peer.TLS == nil
+}
+
+func probeAccepted(xid uint32) wire.Reply {
+	return wire.Reply{XID: xid, Verf: wire.Auth{Body: []byte(startTLS)}}
+}
+
+// startTLS arranges for a handshake after the reply to a probe.
+func (r *streamReader) startTLS() {
+	if len(r.unread) > 0 {
+		// Anyone on the path could have put these bytes here, to be taken for the client's.
+		r.server.log.Warn("closing a connection that sent data behind its TLS probe", "peer", r.conn.peer.String())
+		r.dropInput()
+	} else if sole, ok := r.source.(*soleSource); ok {
+		sole.handshake = true
+	} else {
+		r.moveOut(&soleSource{conn: r.conn, handshake: true})
+	}
+}
+
+// handshake puts the connection under TLS, or closes it.
+func (c *conn) handshake() {
+	if !c.await(c.isQuiet) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(c.server.draining, c.server.limits.record)
+	defer cancel()
+	secure := tls.Server(c.socket, c.server.tls)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		c.abandon("TLS handshake failed", err)
+		return
+	}
+	state := secure.ConnectionState()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stream, c.out.try, c.peer.TLS = secure, nil, &state
+}
+
+// errNoTLS marks a failure to get TLS that trying again will not mend.
+var errNoTLS = errors.New("cannot start TLS")
+
+// secure probes the server on behalf of p's program, and shakes hands.
+func (c *Client) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn, error) {
+	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	probe := wire.Call{XID: c.xid.Add(1), Program: p.Program, Version: p.Version, Cred: wire.Auth{Flavor: authTLS}}
+	message, _ := xdr.Append(nil, &probe)
+	if _, err := socket.Write(wire.AppendRecord(nil, message)); err != nil {
+		return nil, err
+	}
+	records := wire.Splitter{Max: 2 * wire.MaxAuth}
+	var record, rest []byte
+	for buf := make([]byte, 512); record == nil; {
+		n, err := socket.Read(buf)
+		if err != nil {
+			return nil, err
+		}
+		if record, rest, err = records.Next(buf[:n]); err != nil {
+			break
+		}
+	}
+	reply, err := wire.ParseReply(record)
+	if err != nil || len(rest) > 0 || reply.XID != probe.XID || reply.Denied ||
+		reply.Verf.Flavor != uint32(AuthNone) || string(reply.Verf.Body) != startTLS {
+		return nil, fmt.Errorf("%w: the server does not offer it", errNoTLS)
+	}
+
+	config := forRPC(c.dialer.TLS)
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(c.address)
+	}
+	secure := tls.Client(socket, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		if ctx.Err() != nil || isPassing(err) {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%w: %w", errNoTLS, err)
+	}
+	if secure.ConnectionState().NegotiatedProtocol != alpn {
+		return nil, fmt.Errorf("%w: the server did not agree to the protocol %q", errNoTLS, alpn)
+	}
+	return secure, nil
+}
+
+// isAlert reports whether err is the server's refusal of a TLS session. In TLS 1.3
+// a client learns only at its first read that its certificate was no good.
+func isAlert(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "remote error"
+}
