@@ -1,0 +1,187 @@
+// Package drc is a duplicate-request cache: middleware that makes a retransmitted
+// RPC call run once, by answering its copies with the reply to the first.
+//
+// Two calls are copies if they agree in transport, client address and port,
+// program, version, procedure and XID; in their user, which is the credential's
+// flavor, uid and gid and any TLS certificate; and in a seeded 64-bit hash of all
+// their argument bytes. A copy of a call that is still running waits for it.
+//
+// The cache is in memory and bounded, so it forgets: at a restart, after its TTL,
+// and when it is full. A copy that comes later than [Stats].Window, or from another
+// port, runs again. A protocol that cannot bear that needs sequence numbers.
+package drc
+
+import (
+	"context"
+	"hash/maphash"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// maxWaiters is how many copies may wait for one running call. Further ones are
+// dropped, and their clients will send them again.
+const maxWaiters = 8
+
+// A Cache remembers the replies to recent calls. It is safe for concurrent use,
+// and may serve several programs and servers.
+type Cache struct {
+	config Config
+	seed   maphash.Seed
+	epoch  time.Time
+
+	mu      sync.Mutex
+	entries table
+	clients clients
+	recent  list                 // the finished entries
+	large   map[ref]reply        // the replies that do not fit their entries
+	waiting map[ref]*waitingRoom // by running entry
+	stats   Stats
+	evicted time.Duration // the latest use of any evicted entry
+}
+
+// New returns an empty cache. Its memory grows as it fills.
+func New(config Config) *Cache {
+	config.setDefaults()
+	c := &Cache{
+		config: config, seed: maphash.MakeSeed(), epoch: time.Now(), evicted: -config.TTL,
+		large: map[ref]reply{}, waiting: map[ref]*waitingRoom{},
+	}
+	c.entries.init()
+	c.clients.init(&c.entries, config.MaxBytes/config.MaxEntries)
+	return c
+}
+
+// Wrap returns a handler that passes each call to h once. It caches the listed
+// procedures or, if none is listed, all but procedure 0. List those that are not
+// safe to repeat: the rest would only take up room.
+//
+// Whatever h answers is stored before it is sent, errors and panics included, so a
+// client that wants a new try must use a new XID. Only [oncrpc.ErrDrop] leaves no
+// trace. A nil Cache returns h.
+func (c *Cache) Wrap(h oncrpc.Handler, procedures ...uint32) oncrpc.Handler {
+	if c == nil {
+		return h
+	}
+	return &handler{c, h, slices.Clone(procedures)}
+}
+
+type handler struct {
+	cache      *Cache
+	next       oncrpc.Handler
+	procedures []uint32
+}
+
+func (h *handler) ServeRPC(ctx context.Context, call *oncrpc.Call) (err error) {
+	if n := call.Proc.Procedure; !slices.Contains(h.procedures, n) && (len(h.procedures) > 0 || n == 0) {
+		return h.next.ServeRPC(ctx, call)
+	}
+	first, room, err := h.cache.begin(call)
+	if room != nil {
+		return h.cache.wait(ctx, call, room)
+	}
+	if first == none {
+		return err
+	}
+
+	start := call.Reply.Len()
+	err = oncrpc.ErrSystem // stands if the handler panics, perhaps with its work half done
+	defer func() { h.cache.finish(first, replyOf(call, start, err)) }()
+	return h.next.ServeRPC(ctx, call)
+}
+
+// begin looks a call up. A new one gets an entry, and must run. A copy of a running
+// one gets a place to wait. Any other has been answered, with err or in call.Reply.
+func (c *Cache) begin(call *oncrpc.Call) (first ref, room *waitingRoom, err error) {
+	who, digest := c.identify(call)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	k := key{c.clients.find(who), call.Proc, call.XID}
+	hash := c.hash(k)
+	r, e, twins := c.entries.find(hash, k, digest)
+	switch {
+	case e == nil:
+	case e.state == running:
+		if room = c.join(r); room == nil {
+			err = oncrpc.ErrDrop
+		}
+		return none, room, err
+	case c.now()-e.used < c.config.TTL:
+		c.stats.Hits++
+		c.unlink(r, e)
+		c.link(r, e, c.now())
+		call.Outcome = oncrpc.Replayed
+		return none, nil, c.stored(r, e).replay(call)
+	}
+
+	c.stats.Misses++
+	first = c.entries.add(hash, k, digest)
+	c.clients.retain(k.client) // before anything is removed, which could forget the client
+	if e != nil {
+		c.remove(r, e)
+	} else if twins.count > 0 {
+		c.stats.Mismatches++
+		if twins.count >= maxTwins {
+			c.evict(twins.oldest)
+		}
+	}
+	return first, nil, nil
+}
+
+// finish stores the reply to a running call, and gives it to the copies that wait.
+func (c *Cache) finish(r ref, result reply) {
+	dropped := result.err == oncrpc.ErrDrop
+	kept := result
+	if !dropped && !result.isSmall() {
+		kept = result.clone(c.config.MaxBytes - entryCost)
+	}
+	now := c.now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	c.release(r, result)
+	e := c.entries.at(r)
+	if dropped {
+		c.remove(r, e)
+		return
+	}
+	c.makeRoom(now, kept.cost())
+	c.store(r, e, kept)
+	c.link(r, e, now)
+}
+
+func (c *Cache) now() time.Duration { return time.Since(c.epoch) }
+
+// Stats describes a cache. The counts are since it was made.
+type Stats struct {
+	Hits       uint64 // copies answered with a stored reply
+	Misses     uint64 // calls that ran
+	Waits      uint64 // copies that arrived while their call was running
+	Mismatches uint64 // misses whose XID was known, but with another user or other arguments
+	Evictions  uint64 // replies pushed out before their TTL
+
+	Entries int // stored replies
+	Bytes   int // the memory that they take
+
+	// Window is how late a retry may safely come: every reply that was stored or
+	// replayed more recently is still here. It is the TTL, or less after evictions.
+	Window time.Duration
+}
+
+// Stats returns the cache's figures. A nil Cache has only zeros.
+func (c *Cache) Stats() Stats {
+	if c == nil {
+		return Stats{}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.now()
+	for c.expireOldest(now) {
+	}
+	stats := c.stats
+	stats.Window = min(c.config.TTL, now-c.evicted)
+	return stats
+}
