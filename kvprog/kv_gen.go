@@ -11,8 +11,10 @@
 package kvprog
 
 import (
+	"context"
 	"strconv"
 
+	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
@@ -657,29 +659,446 @@ func (v *KVSlotWriteArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Write.DecodeXDR(d)
 }
 
-// The numbers of the program.
+// KV_PROG is the number of the program.
+const KV_PROG = 0x20004B56
+
+// Version 1 of KV_PROG, and its procedures.
 const (
-	KV_NULL          = 0
-	KV_GET           = 1
-	KV_PUT           = 2
-	KV_APPEND        = 3
-	KV_DELETE        = 4
-	KV_CREATE        = 5
-	KV_SWAP          = 6
-	KV_LIST          = 7
-	KV_NEXT_ID       = 8
-	KV_STATS         = 9
-	KV_CLERK_NULL    = 0
-	KV_CLERK_GET     = 1
-	KV_CLERK_WRITE   = 2
+	KV_V1 = 1
+
+	KV_NULL    = 0
+	KV_GET     = 1
+	KV_PUT     = 2
+	KV_APPEND  = 3
+	KV_DELETE  = 4
+	KV_CREATE  = 5
+	KV_SWAP    = 6
+	KV_LIST    = 7
+	KV_NEXT_ID = 8
+	KV_STATS   = 9
+)
+
+// KVV1Server is what a server of KV_V1 implements.
+// A method's error is returned as an [oncrpc.Handler]'s would be.
+type KVV1Server interface {
+	KVGet(ctx context.Context, call *oncrpc.Call, arg KVKey) (KVResult, error)
+	KVPut(ctx context.Context, call *oncrpc.Call, arg KVPair) (KVResult, error)
+	KVAppend(ctx context.Context, call *oncrpc.Call, arg KVPair) (KVResult, error)
+	KVDelete(ctx context.Context, call *oncrpc.Call, arg KVKey) (KVResult, error)
+	KVCreate(ctx context.Context, call *oncrpc.Call, arg KVCreateArgs) (KVResult, error)
+	KVSwap(ctx context.Context, call *oncrpc.Call, arg KVSwapArgs) (KVResult, error)
+	KVList(ctx context.Context, call *oncrpc.Call, arg KVListArgs) (KVListResult, error)
+	KVNextID(ctx context.Context, call *oncrpc.Call) (KVIDResult, error)
+	KVStats(ctx context.Context, call *oncrpc.Call) (KVStats, error)
+}
+
+// NewKVV1Handler returns the handler for version KV_V1 of KV_PROG.
+// Arguments that do not decode are refused before a method of s runs.
+func NewKVV1Handler(s KVV1Server) oncrpc.Handler {
+	return oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+		d, e := &call.Args, &call.Reply
+		switch call.Proc.Procedure {
+		case 0: // a ping needs no method
+		case KV_GET:
+			var arg KVKey
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVGet(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_PUT:
+			var arg KVPair
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVPut(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_APPEND:
+			var arg KVPair
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVAppend(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_DELETE:
+			var arg KVKey
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVDelete(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_CREATE:
+			var arg KVCreateArgs
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVCreate(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_SWAP:
+			var arg KVSwapArgs
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVSwap(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_LIST:
+			var arg KVListArgs
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVList(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_NEXT_ID:
+			res, err := s.KVNextID(ctx, call)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_STATS:
+			res, err := s.KVStats(ctx, call)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		default:
+			return oncrpc.ErrProcUnavail
+		}
+		return e.Err()
+	})
+}
+
+// KVV1Client calls KV_V1. It is safe for concurrent use.
+type KVV1Client struct{ rpc *oncrpc.Client }
+
+// NewKVV1Client returns a client that makes its calls through rpc.
+func NewKVV1Client(rpc *oncrpc.Client) *KVV1Client {
+	return &KVV1Client{rpc}
+}
+
+func (*KVV1Client) proc(number uint32) oncrpc.Proc {
+	return oncrpc.Proc{Program: KV_PROG, Version: KV_V1, Procedure: number}
+}
+
+// KVNull calls KV_NULL.
+func (c *KVV1Client) KVNull(ctx context.Context) error {
+	return c.rpc.Call(ctx, c.proc(KV_NULL), nil, nil)
+}
+
+// KVGet calls KV_GET.
+func (c *KVV1Client) KVGet(ctx context.Context, arg KVKey) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_GET), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVPut calls KV_PUT.
+func (c *KVV1Client) KVPut(ctx context.Context, arg KVPair) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_PUT), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVAppend calls KV_APPEND.
+func (c *KVV1Client) KVAppend(ctx context.Context, arg KVPair) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_APPEND), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVDelete calls KV_DELETE.
+func (c *KVV1Client) KVDelete(ctx context.Context, arg KVKey) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_DELETE), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVCreate calls KV_CREATE.
+func (c *KVV1Client) KVCreate(ctx context.Context, arg KVCreateArgs) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_CREATE), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVSwap calls KV_SWAP.
+func (c *KVV1Client) KVSwap(ctx context.Context, arg KVSwapArgs) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_SWAP), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVList calls KV_LIST.
+func (c *KVV1Client) KVList(ctx context.Context, arg KVListArgs) (KVListResult, error) {
+	var res KVListResult
+	err := c.rpc.Call(ctx, c.proc(KV_LIST), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVNextID calls KV_NEXT_ID.
+func (c *KVV1Client) KVNextID(ctx context.Context) (KVIDResult, error) {
+	var res KVIDResult
+	err := c.rpc.Call(ctx, c.proc(KV_NEXT_ID), nil, res.DecodeXDR)
+	return res, err
+}
+
+// KVStats calls KV_STATS.
+func (c *KVV1Client) KVStats(ctx context.Context) (KVStats, error) {
+	var res KVStats
+	err := c.rpc.Call(ctx, c.proc(KV_STATS), nil, res.DecodeXDR)
+	return res, err
+}
+
+// Version 2 of KV_PROG, and its procedures.
+const (
+	KV_V2 = 2
+
+	KV_CLERK_NULL  = 0
+	KV_CLERK_GET   = 1
+	KV_CLERK_WRITE = 2
+)
+
+// KVV2Server is what a server of KV_V2 implements.
+// A method's error is returned as an [oncrpc.Handler]'s would be.
+type KVV2Server interface {
+	KVClerkGet(ctx context.Context, call *oncrpc.Call, arg KVClerkGetArgs) (KVResult, error)
+	KVClerkWrite(ctx context.Context, call *oncrpc.Call, arg KVClerkWriteArgs) (KVResult, error)
+}
+
+// NewKVV2Handler returns the handler for version KV_V2 of KV_PROG.
+// Arguments that do not decode are refused before a method of s runs.
+func NewKVV2Handler(s KVV2Server) oncrpc.Handler {
+	return oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+		d, e := &call.Args, &call.Reply
+		switch call.Proc.Procedure {
+		case 0: // a ping needs no method
+		case KV_CLERK_GET:
+			var arg KVClerkGetArgs
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVClerkGet(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_CLERK_WRITE:
+			var arg KVClerkWriteArgs
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVClerkWrite(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		default:
+			return oncrpc.ErrProcUnavail
+		}
+		return e.Err()
+	})
+}
+
+// KVV2Client calls KV_V2. It is safe for concurrent use.
+type KVV2Client struct{ rpc *oncrpc.Client }
+
+// NewKVV2Client returns a client that makes its calls through rpc.
+func NewKVV2Client(rpc *oncrpc.Client) *KVV2Client {
+	return &KVV2Client{rpc}
+}
+
+func (*KVV2Client) proc(number uint32) oncrpc.Proc {
+	return oncrpc.Proc{Program: KV_PROG, Version: KV_V2, Procedure: number}
+}
+
+// KVClerkNull calls KV_CLERK_NULL.
+func (c *KVV2Client) KVClerkNull(ctx context.Context) error {
+	return c.rpc.Call(ctx, c.proc(KV_CLERK_NULL), nil, nil)
+}
+
+// KVClerkGet calls KV_CLERK_GET.
+func (c *KVV2Client) KVClerkGet(ctx context.Context, arg KVClerkGetArgs) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_CLERK_GET), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVClerkWrite calls KV_CLERK_WRITE.
+func (c *KVV2Client) KVClerkWrite(ctx context.Context, arg KVClerkWriteArgs) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_CLERK_WRITE), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// Version 3 of KV_PROG, and its procedures.
+const (
+	KV_V3 = 3
+
 	KV_SESSION_NULL  = 0
 	KV_SESSION_GET   = 1
 	KV_SESSION_WRITE = 2
 	KV_SESSION_OPEN  = 3
 	KV_SESSION_RENEW = 4
 	KV_SESSION_CLOSE = 5
-	KV_PROG          = 0x20004B56
-	KV_V1            = 1
-	KV_V2            = 2
-	KV_V3            = 3
 )
+
+// KVV3Server is what a server of KV_V3 implements.
+// A method's error is returned as an [oncrpc.Handler]'s would be.
+type KVV3Server interface {
+	KVSessionGet(ctx context.Context, call *oncrpc.Call, arg KVKey) (KVResult, error)
+	KVSessionWrite(ctx context.Context, call *oncrpc.Call, arg KVSlotWriteArgs) (KVResult, error)
+	KVSessionOpen(ctx context.Context, call *oncrpc.Call, arg uint32) (KVSessionResult, error)
+	KVSessionRenew(ctx context.Context, call *oncrpc.Call, arg KVSessionID) (KVStatus, error)
+	KVSessionClose(ctx context.Context, call *oncrpc.Call, arg KVSessionID) (KVStatus, error)
+}
+
+// NewKVV3Handler returns the handler for version KV_V3 of KV_PROG.
+// Arguments that do not decode are refused before a method of s runs.
+func NewKVV3Handler(s KVV3Server) oncrpc.Handler {
+	return oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+		d, e := &call.Args, &call.Reply
+		switch call.Proc.Procedure {
+		case 0: // a ping needs no method
+		case KV_SESSION_GET:
+			var arg KVKey
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVSessionGet(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_SESSION_WRITE:
+			var arg KVSlotWriteArgs
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVSessionWrite(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_SESSION_OPEN:
+			arg := d.Uint32()
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVSessionOpen(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_SESSION_RENEW:
+			var arg KVSessionID
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVSessionRenew(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case KV_SESSION_CLOSE:
+			var arg KVSessionID
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.KVSessionClose(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		default:
+			return oncrpc.ErrProcUnavail
+		}
+		return e.Err()
+	})
+}
+
+// KVV3Client calls KV_V3. It is safe for concurrent use.
+type KVV3Client struct{ rpc *oncrpc.Client }
+
+// NewKVV3Client returns a client that makes its calls through rpc.
+func NewKVV3Client(rpc *oncrpc.Client) *KVV3Client {
+	return &KVV3Client{rpc}
+}
+
+func (*KVV3Client) proc(number uint32) oncrpc.Proc {
+	return oncrpc.Proc{Program: KV_PROG, Version: KV_V3, Procedure: number}
+}
+
+// KVSessionNull calls KV_SESSION_NULL.
+func (c *KVV3Client) KVSessionNull(ctx context.Context) error {
+	return c.rpc.Call(ctx, c.proc(KV_SESSION_NULL), nil, nil)
+}
+
+// KVSessionGet calls KV_SESSION_GET.
+func (c *KVV3Client) KVSessionGet(ctx context.Context, arg KVKey) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_SESSION_GET), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVSessionWrite calls KV_SESSION_WRITE.
+func (c *KVV3Client) KVSessionWrite(ctx context.Context, arg KVSlotWriteArgs) (KVResult, error) {
+	var res KVResult
+	err := c.rpc.Call(ctx, c.proc(KV_SESSION_WRITE), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVSessionOpen calls KV_SESSION_OPEN.
+func (c *KVV3Client) KVSessionOpen(ctx context.Context, arg uint32) (KVSessionResult, error) {
+	encode := func(e *xdr.Encoder) {
+		e.Uint32(arg)
+	}
+	var res KVSessionResult
+	err := c.rpc.Call(ctx, c.proc(KV_SESSION_OPEN), encode, res.DecodeXDR)
+	return res, err
+}
+
+// KVSessionRenew calls KV_SESSION_RENEW.
+func (c *KVV3Client) KVSessionRenew(ctx context.Context, arg KVSessionID) (KVStatus, error) {
+	var res KVStatus
+	err := c.rpc.Call(ctx, c.proc(KV_SESSION_RENEW), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
+
+// KVSessionClose calls KV_SESSION_CLOSE.
+func (c *KVV3Client) KVSessionClose(ctx context.Context, arg KVSessionID) (KVStatus, error) {
+	var res KVStatus
+	err := c.rpc.Call(ctx, c.proc(KV_SESSION_CLOSE), arg.EncodeXDR, res.DecodeXDR)
+	return res, err
+}
