@@ -55,6 +55,9 @@ func (f *genFlags) run(cmd *cobra.Command, files []string) error {
 	if err != nil {
 		return err
 	}
+	if len(spec.Defs) == 0 {
+		return fmt.Errorf("nothing is defined in %s: is it empty, or does it need a -D?", strings.Join(files, ", "))
+	}
 	code, err := f.generate(spec)
 	if err != nil {
 		return err

@@ -48,6 +48,7 @@ func (p *parser) beside(d *Decl) {
 
 // commentText strips a comment of its markers, its margin of stars and its indentation.
 func commentText(raw string) string {
+	raw = strings.ReplaceAll(raw, "\u00a0", " ") // as pasted from a web page
 	if text, ok := strings.CutPrefix(raw, "//"); ok {
 		return strings.TrimRight(strings.TrimPrefix(strings.TrimLeft(text, "/"), " "), " \t")
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// The limits on a spec. NFSv4.2, a large one, has 100 KiB and 15,000 tokens.
+// The limits on a spec. Real ones are measured in tens of KiB.
 const (
 	maxSource       = 8 << 20  // bytes in all files, each counted as often as it is included
 	maxTokens       = 1 << 20  // tokens, with every step of macro expansion

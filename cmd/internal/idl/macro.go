@@ -30,9 +30,7 @@ type expander struct {
 // expand appends t, or what it stands for, to out. The tokens of a body take
 // the position of the macro's use.
 func (x *expander) expand(out []token, t token) []token {
-	if x.steps++; x.steps > maxTokens {
-		fail(t.pos, "the spec has more than %d tokens once its macros are expanded", maxTokens)
-	}
+	x.count(1, t.pos)
 	m := x.macros[t.text]
 	if m == nil || slices.Contains(x.active, m) {
 		return append(out, t)
@@ -50,6 +48,12 @@ func (x *expander) expand(out []token, t token) []token {
 	}
 	x.active = x.active[:len(x.active)-1]
 	return out
+}
+
+func (x *expander) count(tokens int, pos Pos) {
+	if x.steps += tokens; x.steps > maxTokens {
+		fail(pos, "the spec has more than %d tokens once its macros are expanded", maxTokens)
+	}
 }
 
 func spell(tokens []token, separator string) string {

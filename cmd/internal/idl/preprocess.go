@@ -74,6 +74,7 @@ func (p *preprocessor) directive(pos Pos, line []token, conds []conditional) []c
 	if len(line) == 0 || line[0].kind == tokNumber { // cpp's own line markers
 		return conds
 	}
+	p.count(len(line), pos)
 	name, args := line[0].text, line[1:]
 	switch name {
 	case "if", "ifdef", "ifndef":
@@ -179,6 +180,7 @@ func (p *preprocessor) passthrough(t token) {
 	if len(line) < 3 || line[0].text != "define" {
 		return
 	}
+	p.count(len(line), t.pos)
 	m := parseMacro(line[1:])
 	// Two definitions that differ are enough to know that the name is ambiguous.
 	known := p.cDefines[m.name]
