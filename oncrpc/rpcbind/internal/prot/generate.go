@@ -1,0 +1,4 @@
+// Package prot is the wire protocol of the portmapper, generated from prot.x.
+package prot
+
+//go:generate go tool hapax gen --out prot_gen.go prot.x

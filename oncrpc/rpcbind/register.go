@@ -1,0 +1,163 @@
+package rpcbind
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+)
+
+// systemTimeout bounds a conversation with the system's rpcbind, so that one
+// that hangs holds up neither a server's start nor its exit.
+const systemTimeout = 10 * time.Second
+
+// A Mode says which portmapper [Register] uses. The empty Mode means Auto.
+type Mode string
+
+const (
+	// Auto uses the system's rpcbind if one runs, and else starts a portmapper.
+	// If it cannot register, the service goes unregistered and that is no error.
+	Auto Mode = "auto"
+	// System uses the system's rpcbind.
+	System Mode = "system"
+	// Embedded starts a portmapper in this process, on port 111.
+	Embedded Mode = "embedded"
+	// Off registers nothing.
+	Off Mode = "off"
+)
+
+// MarshalText returns the mode's name.
+func (m Mode) MarshalText() ([]byte, error) { return []byte(cmp.Or(m, Auto)), nil }
+
+// UnmarshalText accepts the name of a mode, so that a Mode can be a flag.
+func (m *Mode) UnmarshalText(text []byte) error {
+	if !slices.Contains([]Mode{Auto, System, Embedded, Off}, Mode(text)) {
+		return errors.New("want one of auto, system, embedded, off")
+	}
+	*m = Mode(text)
+	return nil
+}
+
+// A Service is a program that listens on one port, over both TCP and UDP.
+type Service struct {
+	Program  uint32
+	Versions []uint32
+	// Addr is where it listens. The IPv6 wildcard stands for IPv4 too, as it
+	// does in package net.
+	Addr netip.AddrPort
+	Mode Mode
+
+	// Allow, unless empty, lists who beyond this machine may call an embedded
+	// portmapper, and Logger takes its complaints. See [oncrpc.Server].
+	Allow  []netip.Prefix
+	Logger *slog.Logger
+}
+
+// A Registration is the outcome of [Register].
+type Registration struct {
+	summary    string
+	registered bool
+	close      func() error
+}
+
+// Registered reports whether a portmapper took the service's entries.
+func (r *Registration) Registered() bool { return r.registered }
+
+// String says in one line where the service is registered or, if nowhere, why,
+// with an rpcinfo command that finds it all the same.
+func (r *Registration) String() string { return r.summary }
+
+// Close removes the service's entries, or stops the embedded portmapper.
+func (r *Registration) Close() error { return r.close() }
+
+// Register advertises a service whose sockets are open; it need not serve yet.
+// It replaces the entries of a server that has died, but never those of one
+// that still runs. The context governs only the call itself.
+//
+// An embedded portmapper listens on the service's IP address, on loopback and,
+// if it may, on /run/rpcbind.sock. Other programs on the machine can register
+// with it, so a process with several services calls Register once for each.
+func Register(ctx context.Context, s Service) (*Registration, error) {
+	if len(s.Versions) == 0 || !s.Addr.IsValid() || s.Addr.Port() == 0 {
+		return nil, errors.New("rpcbind: a Service needs a version, an IP address and a port")
+	}
+	s.Addr = netip.AddrPortFrom(s.Addr.Addr().Unmap(), s.Addr.Port())
+	switch s.Mode {
+	case Off:
+		return s.unregistered("not registered with a portmapper"), nil
+	case System:
+		return s.withSystem(ctx)
+	case Embedded:
+		return s.withEmbedded()
+	case Auto, "":
+		r, err := s.withEither(ctx)
+		if err != nil {
+			return s.unregistered("not registered: " + err.Error()), nil
+		}
+		return r, nil
+	}
+	return nil, fmt.Errorf("rpcbind: unknown mode %q", s.Mode)
+}
+
+func (s Service) withEither(ctx context.Context) (*Registration, error) {
+	if r, err := s.withSystem(ctx); !errors.Is(err, errNoSystem) {
+		return r, err
+	}
+	r, embeddedErr := s.withEmbedded()
+	if embeddedErr == nil {
+		return r, nil
+	}
+	// A server that started at the same moment may have taken the port.
+	if r, err := s.withSystem(ctx); !errors.Is(err, errNoSystem) {
+		return r, err
+	}
+	return nil, fmt.Errorf("no rpcbind runs, and %w", embeddedErr)
+}
+
+func registered(summary string, close func() error) *Registration {
+	return &Registration{summary, true, sync.OnceValue(close)}
+}
+
+func (s Service) unregistered(why string) *Registration {
+	ip := s.Addr.Addr()
+	if ip.IsUnspecified() {
+		ip = loopback
+	}
+	return &Registration{
+		summary: fmt.Sprintf("%s; to find this server, run: rpcinfo -a %s -T %s %d",
+			why, UniversalAddress(netip.AddrPortFrom(ip, s.Addr.Port())), netidOf("tcp", ip), s.Program),
+		close: func() error { return nil },
+	}
+}
+
+func (s Service) entries() (entries []Entry) {
+	for _, version := range s.Versions {
+		entries = append(entries, entriesAt(s.Program, version, s.Addr)...)
+	}
+	return entries
+}
+
+func entriesAt(program, version uint32, addr netip.AddrPort) (entries []Entry) {
+	if addr.Addr() == netip.IPv6Unspecified() {
+		entries = entriesAt(program, version, netip.AddrPortFrom(netip.IPv4Unspecified(), addr.Port()))
+	}
+	for _, network := range []string{"tcp", "udp"} {
+		entries = append(entries, Entry{program, version, netidOf(network, addr.Addr()), UniversalAddress(addr), owner()})
+	}
+	return entries
+}
+
+// owner names this process's user as rpcbind does.
+func owner() string {
+	if uid := os.Geteuid(); uid != 0 {
+		return strconv.Itoa(uid)
+	}
+	return "superuser"
+}
