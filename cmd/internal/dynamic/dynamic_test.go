@@ -173,3 +173,12 @@ func TestFind(t *testing.T) {
 		}
 	}
 }
+
+func TestEachListedNameFindsItsTarget(t *testing.T) {
+	all := targets(t, "testdata/kinds.x")
+	for i, name := range Names(all) {
+		if got, err := Find(all, name); err != nil || got != all[i] {
+			t.Errorf("%s: got %v, %v; want %v", name, got, err, all[i])
+		}
+	}
+}

@@ -78,3 +78,25 @@ func matching(all []Target, parts []string, equal func(a, b string) bool) (found
 	}
 	return found
 }
+
+// Names gives each target the shortest name that tells it from the others.
+func Names(all []Target) []string {
+	forms := func(t Target) []string {
+		return []string{t.Procedure.Name, t.Version.Name + "." + t.Procedure.Name, t.String()}
+	}
+	uses := map[string]int{}
+	for _, t := range all {
+		for _, form := range forms(t) {
+			uses[form]++
+		}
+	}
+	names := make([]string, len(all))
+	for i, t := range all {
+		for _, names[i] = range forms(t) {
+			if uses[names[i]] == 1 {
+				break
+			}
+		}
+	}
+	return names
+}

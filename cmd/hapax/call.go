@@ -1,0 +1,205 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/dynamic"
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/rpcbind"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+func init() { register(newCallCommand) }
+
+// maxArgumentText bounds an argument on standard input. It holds 32 MiB in hex.
+const maxArgumentText = 65 << 20
+
+type callFlags struct {
+	files   []string
+	spec    idl.Options
+	server  string
+	udp     bool
+	timeout time.Duration
+	json    bool
+	auth    authFlags
+	tls     tlsFlags
+	dialer  oncrpc.Dialer
+}
+
+func newCallCommand() *cobra.Command {
+	var f callFlags
+	cmd := &cobra.Command{
+		Use:   "call --spec FILE.x --server HOST[:PORT] [flags] PROC [JSON]...",
+		Short: "Call any procedure of any RPC server, with arguments and result in JSON",
+		Long: `Call any procedure of any RPC server, with arguments and result in JSON.
+
+With no PROC, list the spec's procedures, each with a sample argument. PROC may
+be written VERSION.PROC or PROGRAM.VERSION.PROC, with names or numbers.
+
+Structs are objects, enums are names, an absent optional is null, and a union is
+an object with its discriminant and its arm. Bytes are a string, or {"hex":"00ff"}.
+A JSON of - is read from standard input; put -- before one that is negative.`,
+		Example: `  hapax call --spec kv.x
+  hapax call --spec kv.x --server 127.0.0.1:7411 KV_GET '"k"'
+  hapax call --spec /usr/include/rpcsvc/mount.x --server localhost MOUNTPROC_EXPORT`,
+		ValidArgsFunction: f.complete,
+		RunE:              f.run,
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.files, "spec", nil, "the protocol's .x `FILE` (repeatable)")
+	cobra.CheckErr(cmd.MarkFlagFilename("spec", "x"))
+	specVar(flags, &f.spec)
+	flags.StringVar(&f.server, "server", "", "the server's `HOST[:PORT]`; with no port, its portmapper is asked")
+	flags.BoolVar(&f.udp, "udp", false, "use UDP")
+	durationVar(flags, &f.timeout, "timeout", 10*time.Second, "give up after this long")
+	durationVar(flags, &f.dialer.Retransmit, "retransmit", 0, "first wait before the call is sent again (default: by transport)")
+	sizeVar(flags, &f.dialer.MaxRecord, "max-record", oncrpc.DefaultMaxRecord, "the largest reply to take over TCP")
+	flags.BoolVar(&f.dialer.ReservedPort, "reserved-port", false, "call from a port below 1024, which needs privilege")
+	jsonVar(flags, &f.json)
+	f.auth.add(flags)
+	f.tls.addClientFlags(flags)
+	return cmd
+}
+
+func (f *callFlags) targets() ([]dynamic.Target, error) {
+	if len(f.files) == 0 {
+		return nil, errors.New("name the protocol's .x file with --spec")
+	}
+	spec, err := idl.Load(f.files, f.spec)
+	if err != nil {
+		return nil, err
+	}
+	return dynamic.Targets(spec)
+}
+
+func (f *callFlags) run(cmd *cobra.Command, args []string) error {
+	all, err := f.targets()
+	if err != nil {
+		return err
+	}
+	if len(args) == 0 {
+		return listProcedures(cmd.OutOrStdout(), all, f.json)
+	}
+	target, err := dynamic.Find(all, args[0])
+	if err != nil {
+		return err
+	}
+	encoded, err := encodeArguments(target.Procedure, args[1:], cmd.InOrStdin())
+	if err != nil {
+		return err
+	}
+	if err := f.completeDialer(cmd); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
+	defer cancel()
+	result, err := f.call(ctx, target, encoded)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", result)
+	return err
+}
+
+func encodeArguments(proc *idl.Procedure, texts []string, stdin io.Reader) ([]byte, error) {
+	for i, text := range texts {
+		if text != "-" {
+			continue
+		}
+		b, err := io.ReadAll(io.LimitReader(stdin, maxArgumentText+1))
+		if err != nil {
+			return nil, err
+		} else if len(b) > maxArgumentText {
+			return nil, fmt.Errorf("standard input has more than %d MiB", maxArgumentText>>20)
+		}
+		texts[i] = string(b)
+	}
+	return dynamic.EncodeArgs(proc, texts)
+}
+
+func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {
+	if f.dialer.TLS, err = f.tls.clientConfig(); err != nil {
+		return err
+	}
+	switch {
+	case f.server == "":
+		return errors.New("name the server with --server HOST[:PORT]")
+	case f.udp && f.dialer.TLS != nil:
+		return errors.New("TLS needs TCP: leave out --udp")
+	case f.timeout == 0:
+		return errors.New("--timeout must be above 0")
+	}
+	f.dialer.Cred, err = f.auth.cred(cmd.Flags())
+	return err
+}
+
+func (f *callFlags) call(ctx context.Context, target dynamic.Target, args []byte) (result []byte, err error) {
+	proc := oncrpc.Proc{Program: target.Program.Number, Version: target.Version.Number, Procedure: target.Procedure.Number}
+	address, err := f.locate(ctx, proc)
+	if err != nil {
+		return nil, err
+	}
+	client, err := f.dialer.Dial(ctx, networkName(f.udp), address)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach %s (%w); check --server and the other flags", address, err)
+	}
+	defer client.Close()
+	var undecoded error
+	err = client.Call(ctx, proc, func(e *xdr.Encoder) { e.FixedOpaque(args) }, func(d *xdr.Decoder) {
+		result, undecoded = dynamic.Result(target.Procedure, d.Rest())
+	})
+	if undecoded != nil {
+		return nil, fmt.Errorf("the call ran, but its result does not fit the spec (%w); check --spec and -D", undecoded)
+	}
+	return result, explainCall(err, address)
+}
+
+// locate returns --server with a port, which it asks the portmapper for if need be.
+func (f *callFlags) locate(ctx context.Context, proc oncrpc.Proc) (string, error) {
+	if _, _, err := net.SplitHostPort(f.server); err == nil {
+		return f.server, nil
+	}
+	addr, err := rpcbind.Lookup(ctx, networkName(f.udp), f.server, proc.Program, proc.Version)
+	if errors.Is(err, rpcbind.ErrNotRegistered) {
+		return "", fmt.Errorf("%w of %s; see 'hapax info %[2]s', or give --server a port", err, f.server)
+	} else if err != nil {
+		return "", fmt.Errorf("cannot ask the portmapper of %s (%w); give --server a port", f.server, err)
+	}
+	if f.dialer.TLS != nil {
+		f.dialer.TLS.ServerName = strings.Trim(f.server, "[]") // the portmapper's word proves nothing
+	}
+	return addr.String(), nil
+}
+
+func explainCall(err error, server string) error {
+	refusal, refused := errors.AsType[*oncrpc.Error](err)
+	switch {
+	case errors.Is(err, oncrpc.ErrAuthTooWeak):
+		return fmt.Errorf("%s refused the call (%w); it may want --auth-sys, --reserved-port or --tls-ca", server, refusal)
+	case errors.Is(err, oncrpc.ErrSystem):
+		return exitWith(exitUnknown, fmt.Errorf("%s failed in the call (%w); see its log", server, refusal))
+	case refused:
+		return fmt.Errorf("%s refused the call (%w); check that it serves this spec", server, refusal)
+	case errors.Is(err, oncrpc.ErrUnanswered):
+		return exitWith(exitUnknown, fmt.Errorf("%s: %w; check the server, or raise --timeout", server, err))
+	case err != nil:
+		return fmt.Errorf("cannot call %s (%w); check --server and the other flags", server, err)
+	}
+	return nil
+}
+
+func networkName(udp bool) string {
+	if udp {
+		return "udp"
+	}
+	return "tcp"
+}
