@@ -90,7 +90,7 @@ func (p *embedded) listenUnix(path string) error {
 	} else if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
 		os.Remove(path) // if this fails, Listen says why
 	}
-	listener, err := net.Listen("unix", path)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	if err != nil {
 		return err
 	}
@@ -99,10 +99,10 @@ func (p *embedded) listenUnix(path string) error {
 		listener.Close()
 		return err
 	}
-	p.starts = append(p.starts, func() error { return p.server.Serve(listener) })
+	p.starts = append(p.starts, func() error { return p.server.Serve(userListener{listener}) })
 	p.closes = append(p.closes, listener.Close)
-	p.table.set(Entry{prot.PROGRAM, prot.V4, netidLocal, path, owner()})
-	p.table.set(Entry{prot.PROGRAM, prot.V3, netidLocal, path, owner()})
+	p.table.set(Entry{prot.PROGRAM, prot.V4, netidLocal, path, ownerName(os.Geteuid())})
+	p.table.set(Entry{prot.PROGRAM, prot.V3, netidLocal, path, ownerName(os.Geteuid())})
 	return nil
 }
 

@@ -31,7 +31,8 @@ type Entry struct {
 	// Address is a universal address (RFC 5665), such as "127.0.0.1.28.243"
 	// for port 7411, or the path of a unix socket.
 	Address string
-	// Owner is who registered the entry. Version 2 does not tell.
+	// Owner is who registered the entry, as the portmapper sees it: "superuser",
+	// a uid or "unknown". Version 2 does not tell.
 	Owner string
 }
 

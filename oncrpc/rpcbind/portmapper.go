@@ -48,6 +48,7 @@ func (p *portmapper) guard(next oncrpc.Handler) oncrpc.Handler {
 }
 
 func (p *portmapper) set(call *oncrpc.Call, e Entry) bool {
+	e.Owner = ownerOf(call.Peer)
 	done := e.Program != prot.PROGRAM && p.table.set(e)
 	p.counters.update(call.Proc.Version, func(s *prot.VersionStats) { count(&s.Sets, done) })
 	return done
@@ -55,7 +56,7 @@ func (p *portmapper) set(call *oncrpc.Call, e Entry) bool {
 
 func (p *portmapper) unset(call *oncrpc.Call, program, version uint32, netids ...string) (done bool) {
 	for _, netid := range netids {
-		done = p.table.unset(program, version, netid) || done
+		done = p.table.unset(program, version, netid, ownerOf(call.Peer)) || done
 	}
 	p.counters.update(call.Proc.Version, func(s *prot.VersionStats) { count(&s.Unsets, done) })
 	return done

@@ -73,7 +73,7 @@ func TestEachVersionOverEachTransport(t *testing.T) {
 
 				expect("removal", true, c.Unset, Entry{Program: program, Version: 2})
 				expect("removal again", false, c.Unset, Entry{Program: program, Version: 2})
-				if version == 2 {
+				if first.Owner = unknownOwner; version == 2 {
 					first.Owner = ""
 				}
 				if all, err := c.Dump(ctx); err != nil || !slices.Equal(all, []Entry{first}) {
@@ -161,6 +161,33 @@ func TestWhatStrangersMayCall(t *testing.T) {
 	}
 }
 
+func TestOnlyOwnersRemoveEntries(t *testing.T) {
+	overUDP := func(from string) oncrpc.Peer {
+		return oncrpc.Peer{Transport: oncrpc.UDP, Addr: netip.MustParseAddrPort(from)}
+	}
+	asUser := func(uid uint32) oncrpc.Peer {
+		return oncrpc.Peer{Transport: oncrpc.Unix, Addr: userConn{uid: uid}.RemoteAddr().(*net.TCPAddr).AddrPort()}
+	}
+	for i, c := range []struct {
+		setter, remover oncrpc.Peer
+		removed         bool
+	}{
+		{asUser(1000), asUser(1000), true},
+		{asUser(1000), asUser(1001), false},
+		{asUser(1000), asUser(0), true},
+		{asUser(0), overUDP("127.0.0.1:1024"), false},
+		{asUser(0), overUDP("127.0.0.1:1023"), true},
+		{asUser(0), oncrpc.Peer{Transport: oncrpc.Unix}, false},
+	} {
+		var p portmapper
+		claim := Entry{program, 1, "local", "/a", superuser}.binding()
+		p.Set(t.Context(), &oncrpc.Call{Proc: oncrpc.Proc{Version: 4}, Peer: c.setter}, claim)
+		if removed, _ := p.Unset(t.Context(), &oncrpc.Call{Proc: oncrpc.Proc{Version: 4}, Peer: c.remover}, claim); removed != c.removed {
+			t.Errorf("case %d: removed is %v", i, removed)
+		}
+	}
+}
+
 func TestTableIsBounded(t *testing.T) {
 	var table table
 	for _, e := range []Entry{
@@ -179,7 +206,7 @@ func TestTableIsBounded(t *testing.T) {
 			t.Fatalf("entry %d: taken is %v", version, taken)
 		}
 	}
-	if !table.unset(program, 0, "") || !table.set(Entry{program + 1, 1, "local", "/a", ""}) {
+	if !table.unset(program, 0, "", superuser) || !table.set(Entry{program + 1, 1, "local", "/a", ""}) {
 		t.Error("a removal made no room")
 	}
 }
@@ -226,6 +253,10 @@ func TestUnixSocketReplacesOnlyADeadOne(t *testing.T) {
 	}
 	if removed, err := c.Unset(t.Context(), all[0]); removed || err != nil {
 		t.Errorf("removing the portmapper's own entry: %v, %v", removed, err)
+	}
+	c.Set(t.Context(), Entry{program, 1, "local", "/a", "liar"})
+	if e, _ := p.table.find(program, 1, "local"); e.Owner != ownerName(os.Geteuid()) {
+		t.Errorf("the owner is %q", e.Owner)
 	}
 	p.close()
 	if _, err := os.Lstat(path); err == nil {

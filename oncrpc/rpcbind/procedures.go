@@ -13,7 +13,6 @@ import (
 
 func (p *portmapper) PmapSet(_ context.Context, call *oncrpc.Call, m prot.Mapping) (bool, error) {
 	e, ok := entryOfMapping(m)
-	e.Owner = "unknown"
 	return ok && p.set(call, e), nil
 }
 

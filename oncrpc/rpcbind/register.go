@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 )
@@ -149,15 +148,7 @@ func entriesAt(program, version uint32, addr netip.AddrPort) (entries []Entry) {
 		entries = entriesAt(program, version, netip.AddrPortFrom(netip.IPv4Unspecified(), addr.Port()))
 	}
 	for _, network := range []string{"tcp", "udp"} {
-		entries = append(entries, Entry{program, version, netidOf(network, addr.Addr()), UniversalAddress(addr), owner()})
+		entries = append(entries, Entry{program, version, netidOf(network, addr.Addr()), UniversalAddress(addr), ownerName(os.Geteuid())})
 	}
 	return entries
-}
-
-// owner names this process's user as rpcbind does.
-func owner() string {
-	if uid := os.Geteuid(); uid != 0 {
-		return strconv.Itoa(uid)
-	}
-	return "superuser"
 }

@@ -49,13 +49,15 @@ func wellFormed(e Entry) bool {
 }
 
 // unset removes a version's entry for netid, or all of its entries if netid is
-// empty, and reports whether there were any. The portmapper's own entries stay.
-func (t *table) unset(program, version uint32, netid string) bool {
+// empty, and reports whether any went. Only its owner or the superuser may remove
+// an entry (RFC 1833 section 2.2.1), and nobody the portmapper's own.
+func (t *table) unset(program, version uint32, netid, caller string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	before := len(t.entries)
 	t.entries = slices.DeleteFunc(t.entries, func(e Entry) bool {
-		return program != prot.PROGRAM && e.Program == program && e.Version == version && (netid == "" || e.NetID == netid)
+		allowed := program != prot.PROGRAM && (caller == e.Owner || caller == superuser)
+		return allowed && e.Program == program && e.Version == version && (netid == "" || e.NetID == netid)
 	})
 	return len(t.entries) < before
 }
