@@ -1,0 +1,86 @@
+package machine
+
+import (
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+)
+
+// numberedWrite runs a clerk's or a session's write at most once.
+func (m *Machine) numberedWrite(c *Command, r *Result) (kvprog.KVStatus, error) {
+	owner := m.hear(c)
+	var last Slot
+	switch {
+	case owner == nil && c.Client.Session:
+		return kvprog.KV_BADSESSION, nil
+	case owner != nil && c.Slot >= owner.Slots:
+		return kvprog.KV_BADSLOT, nil
+	case owner != nil && int(c.Slot) < len(owner.used):
+		last = owner.used[c.Slot]
+	}
+
+	switch {
+	case c.Seq == 0:
+		return kvprog.KV_MISORDERED, nil
+	case c.Seq < last.Seq:
+		return kvprog.KV_STALE, nil
+	case c.Seq == last.Seq:
+		return m.replay(c, &last, r), nil
+	case c.Seq-last.Seq > 1 && c.Client.Session:
+		return kvprog.KV_MISORDERED, nil
+	case owner == nil && m.usage.Clerks >= uint64(c.Limits.Clerks):
+		return kvprog.KV_UNAVAILABLE, nil
+	}
+
+	others := m.usage.ReplyBytes - uint64(len(last.Value))
+	status, err := m.write(c, r, headroom(c.Limits.ReplyBytes, others))
+	if err != nil || !Settles(status) {
+		return status, err
+	}
+	if owner == nil {
+		owner = m.admit(c.Client, 1)
+	}
+	m.saveSlot(c.Client, owner, c.Slot, Slot{
+		Seq:      c.Seq,
+		Digest:   m.digest(&c.Write),
+		Status:   int32(status),
+		Revision: r.Number,
+		Value:    append([]byte(nil), r.Value...),
+	})
+	return status, nil
+}
+
+// replay answers a write whose number is the one that its slot last took.
+func (m *Machine) replay(c *Command, last *Slot, r *Result) kvprog.KVStatus {
+	status := kvprog.KVStatus(last.Status)
+	switch {
+	case last.Digest != m.digest(&c.Write):
+		return kvprog.KV_FALSE_RETRY
+	case last.Acked:
+		return kvprog.KV_STALE
+	case status == kvprog.KV_OK && entrySize(len(last.Value)) > int(c.Room):
+		return kvprog.KV_USE_TCP
+	}
+	m.usage.Replays++
+	r.Origin, r.Number, r.Value = REPLAYED, last.Revision, append(r.Value, last.Value...)
+	return status
+}
+
+// acknowledge frees a clerk's reply. The sequence number stays: without it, a
+// late copy of the acknowledged write would run again.
+func (m *Machine) acknowledge(id ClientID, clerk *client, ack uint64) {
+	if len(clerk.used) == 0 {
+		return
+	}
+	if last := &clerk.used[0]; !last.Acked && ack >= last.Seq {
+		m.saveSlot(id, clerk, 0, Slot{Seq: last.Seq, Digest: last.Digest, Acked: true})
+	}
+}
+
+// digest tells a retry from another write under the same number. It needs no
+// secret: a client that forges a collision fools only itself.
+func (m *Machine) digest(w *Write) uint64 {
+	m.scratch.Reset(m.scratch.Bytes()[:0])
+	w.EncodeXDR(&m.scratch)
+	return xxhash.Sum64(m.scratch.Bytes())
+}

@@ -1,0 +1,98 @@
+package machine
+
+import (
+	"fmt"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+)
+
+// write runs c's write, unless it gets a verdict or its reply does not fit.
+// replyLimit is the longest value that the reply may carry and still be stored.
+func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStatus, error) {
+	w := &c.Write
+	op := kvprog.KVOp(w.Op)
+	if entrySize(0) > int(c.Room) {
+		return kvprog.KV_USE_TCP, nil
+	}
+	if op == kvprog.KV_OP_NONE {
+		return kvprog.KV_OK, nil
+	}
+	if w.Key == "" {
+		return kvprog.KV_INVAL, nil
+	}
+	old, err := m.storage.Stat(w.Key)
+	if err != nil {
+		return 0, err
+	}
+
+	exists := old.Revision != 0
+	kept := 0 // bytes of the old value that stay, and that the reply carries
+	switch op {
+	case kvprog.KV_OP_PUT:
+	case kvprog.KV_OP_APPEND:
+		kept = old.Size
+	case kvprog.KV_OP_DELETE:
+		return m.delete(w.Key, old, r), nil
+	case kvprog.KV_OP_CREATE:
+		if old.Created && old.Verifier == w.Verifier {
+			r.Number, r.Origin = old.Revision, REPLAYED
+			return kvprog.KV_OK, nil
+		}
+		if exists {
+			return kvprog.KV_EXIST, nil
+		}
+	case kvprog.KV_OP_SWAP:
+		if old.Revision != w.Revision {
+			return kvprog.KV_CONFLICT, nil
+		}
+	default:
+		return 0, fmt.Errorf("write with unknown op %d", op)
+	}
+
+	growth := kept + len(w.Value) - old.Size
+	if !exists {
+		growth += len(w.Key)
+	}
+	switch {
+	case kept+len(w.Value) > kvprog.KV_MAX_VALUE:
+		return kvprog.KV_TOOBIG, nil
+	case growth > 0 && uint64(growth) > headroom(c.Limits.Bytes, m.usage.Bytes), uint64(kept) > replyLimit:
+		return kvprog.KV_NOSPACE, nil
+	case entrySize(kept) > int(c.Room):
+		return kvprog.KV_USE_TCP, nil
+	}
+
+	value := w.Value
+	if kept > 0 {
+		if value, err = m.storage.AppendValue(r.Value, w.Key); err != nil {
+			return 0, err
+		}
+		value = append(value, w.Value...)
+		r.Value = value[:kept]
+	}
+	if !exists {
+		m.usage.Keys++
+	}
+	m.usage.Bytes += uint64(growth)
+	r.Number = m.nextRevision()
+	m.storage.Put(w.Key, Entry{Revision: r.Number, Created: op == kvprog.KV_OP_CREATE, Verifier: w.Verifier, Value: value})
+	return kvprog.KV_OK, nil
+}
+
+func (m *Machine) delete(key string, old Info, r *Result) kvprog.KVStatus {
+	if old.Revision == 0 {
+		return kvprog.KV_NOENT
+	}
+	m.usage.Keys--
+	m.usage.Bytes -= uint64(len(key) + old.Size)
+	r.Number = m.nextRevision()
+	m.storage.Delete(key)
+	return kvprog.KV_OK
+}
+
+// nextRevision counts over all keys, so a deleted key needs no tombstone.
+func (m *Machine) nextRevision() uint64 {
+	m.usage.Writes++
+	m.usage.Revision++
+	return m.usage.Revision
+}

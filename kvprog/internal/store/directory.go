@@ -1,0 +1,195 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+)
+
+// The names in a data directory. The format file gets its name last, when the
+// rest is whole; until then it says what was being done.
+const (
+	formatFile    = "FORMAT"
+	creatingFile  = "FORMAT.creating"
+	restoringFile = "FORMAT.restoring"
+	lockFile      = "LOCK"
+
+	formatLine = "hapax data directory, format %d\n"
+)
+
+// errInUse says that another process has the directory.
+var errInUse = errors.New("is in use")
+
+// A condition is what a directory holds.
+type condition int
+
+const (
+	vacant       condition = iota // nothing, or a store whose making was cut short
+	halfRestored                  // a restore that was cut short
+	occupied                      // a store of our format
+)
+
+// A directory is a data directory.
+type directory struct {
+	fs      vfs.FS
+	path    string
+	log     *slog.Logger
+	failure *Failure
+	held    io.Closer // the lock
+
+	memTableSize uint64
+}
+
+func newDirectory(path string, o Options) *directory {
+	d := &directory{fs: o.FS, path: path, log: cmp.Or(o.Logger, slog.Default()), failure: NewFailure(), memTableSize: o.MemTableSize}
+	if d.fs == nil {
+		d.fs = vfs.Default
+		// Within one process, Pebble tells locks apart by their names.
+		if abs, err := filepath.Abs(path); err == nil {
+			d.path = abs
+		}
+	}
+	return d
+}
+
+func (d *directory) join(name string) string { return d.fs.PathJoin(d.path, name) }
+
+// failToRead stops the store because what is on the disk cannot be trusted.
+func (d *directory) failToRead(err error) error {
+	cause, _, _ := strings.Cut(err.Error(), "\n")
+	return d.failure.Set(fmt.Errorf("the data directory %s is damaged or unreadable: %s; "+
+		"check the disk and the permissions, or restore a backup into a new directory", d.path, cause))
+}
+
+// inspect says what the directory holds, or why it is not for us. It changes nothing.
+func (d *directory) inspect() (condition, error) {
+	names, err := d.fs.List(d.path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return vacant, nil
+	case err != nil:
+		return 0, fmt.Errorf("cannot use %s as a data directory: %w", d.path, err)
+	case slices.Contains(names, formatFile):
+		return occupied, d.checkFormat()
+	case slices.Contains(names, restoringFile):
+		return halfRestored, nil
+	case slices.Contains(names, creatingFile):
+		return vacant, nil
+	case newestGeneration(names) > 0:
+		return 0, d.failToRead(errors.New("its " + formatFile + " file is missing"))
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		if name != lockFile && name != "lost+found" && name != ".DS_Store" && name != ".gitkeep" {
+			return 0, fmt.Errorf("%s is not a hapax data directory, and holds %q: name a new or empty directory", d.path, name)
+		}
+	}
+	return vacant, nil
+}
+
+func (d *directory) checkFormat() error {
+	f, err := d.fs.Open(d.join(formatFile))
+	if err != nil {
+		return d.failToRead(err)
+	}
+	defer f.Close()
+	var format uint64
+	if _, err := fmt.Fscanf(io.LimitReader(f, 256), strings.TrimSpace(formatLine), &format); err != nil || format == 0 {
+		return fmt.Errorf("%s is not a hapax data directory, or is damaged: its %s file is not ours", d.path, formatFile)
+	}
+	if format > machine.FORMAT {
+		return fmt.Errorf("the data directory %s has format %d, and this hapax reads up to format %d: use a newer hapax",
+			d.path, format, machine.FORMAT)
+	}
+	return nil
+}
+
+// claim makes the directory if need be and locks it, provided that accept has
+// nothing against what it holds.
+func (d *directory) claim(accept func(condition) error) (condition, error) {
+	look := func() (condition, error) {
+		found, err := d.inspect()
+		if err == nil {
+			err = accept(found)
+		}
+		return found, err
+	}
+	if _, err := look(); err != nil {
+		return 0, err
+	}
+	if err := d.make(d.path); err != nil {
+		return 0, fmt.Errorf("cannot make the data directory: %w", err)
+	}
+	var err error
+	if d.held, err = d.fs.Lock(d.join(lockFile)); errors.As(err, new(*fs.PathError)) {
+		return 0, fmt.Errorf("cannot lock the data directory: %w", err)
+	} else if err != nil {
+		return 0, fmt.Errorf("the data directory %s %w: stop the server that has it, or name another", d.path, errInUse)
+	}
+	found, err := look() // again, now that nobody else can change it
+	if err != nil {
+		d.held.Close()
+	}
+	return found, err
+}
+
+// make creates a directory and its parents so that they survive a power cut.
+func (d *directory) make(path string) error {
+	parent := d.fs.PathDir(path)
+	if _, err := d.fs.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return err
+	}
+	if err := d.make(parent); err != nil {
+		return err
+	}
+	if err := d.fs.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	return d.sync(parent)
+}
+
+func (d *directory) sync(path string) error {
+	dir, err := d.fs.OpenDir(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// rename moves an entry of the directory, durably.
+func (d *directory) rename(from, to string) error {
+	if err := d.fs.Rename(d.join(from), d.join(to)); err != nil {
+		return err
+	}
+	return d.sync(d.path)
+}
+
+// initialize gives a directory that is not occupied its first generation. The
+// format file waits under the name pending until that is whole.
+func (d *directory) initialize(pending string, fill func(*loader) error) error {
+	if err := d.sweep(""); err != nil {
+		return err
+	}
+	f, err := d.fs.Create(d.join(pending), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(f, formatLine, machine.FORMAT)
+	if err := errors.Join(err, f.Sync(), f.Close(), d.sync(d.path)); err != nil {
+		return err
+	}
+	if _, err := d.buildGeneration(fill); err != nil {
+		return err
+	}
+	return d.rename(pending, formatFile)
+}

@@ -1,0 +1,109 @@
+package store
+
+import (
+	"errors"
+	"io"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+)
+
+var errClosed = errors.New("the store is closed")
+
+// A Snapshot is a [Disk] as one Flush left it. Pebble shows a write before its
+// sync has ended, so readers never look at the database itself.
+type Snapshot struct {
+	Marks machine.Marks
+
+	dir   *directory
+	db    *database
+	state *pebble.Snapshot
+	users atomic.Int32
+}
+
+func (d *Disk) newSnapshot() *Snapshot {
+	db := d.tables.db
+	s := &Snapshot{Marks: d.saved, dir: d.dir, db: db, state: db.NewSnapshot()}
+	s.users.Store(1)
+	db.snapshots.Add(1)
+	return s
+}
+
+// publish shows readers the counters, and next unless it is nil.
+func (d *Disk) publish(next *Snapshot) {
+	var old *Snapshot
+	d.mu.Lock()
+	d.stats = Stats{Usage: d.machine.Usage(), Syncs: d.syncs}
+	d.finalRevision.Store(d.stats.Revision)
+	if next != nil {
+		old, d.latest = d.latest, next
+	}
+	d.mu.Unlock()
+	if old != nil {
+		old.Release()
+	}
+}
+
+// Snapshot returns the state as of the last Flush. It does not wait.
+func (d *Disk) Snapshot() (*Snapshot, error) {
+	if err := d.dir.failure.Err(); err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.latest == nil {
+		return nil, errClosed
+	}
+	d.latest.users.Add(1)
+	return d.latest, nil
+}
+
+// Stats returns the counters as of the last Flush.
+func (d *Disk) Stats() Stats {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.stats
+}
+
+// Get implements [machine.Reader].
+func (s *Snapshot) Get(dst []byte, key string) (_ []byte, revision uint64, _ error) {
+	err := readEntry(s.state, entryKey(make([]byte, 0, 1+len(key)), key), func(e machine.Entry) {
+		dst, revision = append(dst, e.Value...), e.Revision
+	})
+	if err != nil {
+		return nil, 0, s.dir.failToRead(err)
+	}
+	return dst, revision, nil
+}
+
+// Keys implements [machine.Reader].
+func (s *Snapshot) Keys(first string, yield func(string) bool) error {
+	err := scan(s.state, entryKey(nil, first), entryTag+1, func(key, _ []byte) error {
+		if !yield(string(key[1:])) {
+			return errEnough
+		}
+		return nil
+	})
+	if err != nil && err != errEnough {
+		return s.dir.failToRead(err)
+	}
+	return nil
+}
+
+var errEnough = errors.New("no more keys are wanted")
+
+// LastID implements [View].
+func (s *Snapshot) LastID() uint64 { return s.Marks.ID }
+
+// WriteBackup streams the snapshot in the form that Install and Restore read.
+func (s *Snapshot) WriteBackup(w io.Writer) error { return s.dir.writeBackup(w, s.state) }
+
+// Release implements [View].
+func (s *Snapshot) Release() {
+	if s.users.Add(-1) == 0 {
+		s.state.Close()
+		s.db.snapshots.Done()
+	}
+}

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package store
+
+// socketAddress names dir in a socket's address, which has room for about 100 bytes.
+func socketAddress(dir string) (name string, done func() error, err error) {
+	return dir, func() error { return nil }, nil
+}
