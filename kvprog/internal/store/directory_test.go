@@ -20,7 +20,7 @@ func crashedDirectory(t *testing.T) string {
 	defer d.Close()
 	for i := range 200 {
 		if i == 100 {
-			check(d.tables.db.Flush())
+			check(d.tables.db.Compact(t.Context(), []byte{0}, []byte{0xff}, false))
 		}
 		check(d.Apply(put(fmt.Sprint("key", i), noise(i, 2000)), new(machine.Result)))
 		check(d.Flush(true))
@@ -60,10 +60,10 @@ func TestRefusedDirectoryIsLeftAsItWas(t *testing.T) {
 		{"no marker", removeAll("store-1/marker.manifest.*"), "damaged"},
 		{"no log", removeAll("store-1/*.log"), "log (*.log) is missing"},
 		{"no table", removeAll("store-1/*.sst"), "damaged"},
-		{"cut table", func(dir string) { check(os.Truncate(largest(dir, "*.sst"), 1000)) }, "damaged"},
+		{"cut table", func(dir string) { check(os.Truncate(newest(dir, "*.sst"), 1000)) }, "damaged"},
 		{"flipped bit in the log", func(dir string) { flip(newest(dir, "*.log"), 0.001) }, "damaged"},
 		{"flipped bit in the manifest", func(dir string) { flip(newest(dir, "MANIFEST-*"), 0.1) }, "damaged"},
-		{"flipped bit in a table's footer", func(dir string) { flip(largest(dir, "*.sst"), 1) }, "damaged"},
+		{"flipped bit in a table's footer", func(dir string) { flip(newest(dir, "*.sst"), 1) }, "damaged"},
 		{"unfinished restore", func(dir string) {
 			check(os.Rename(filepath.Join(dir, formatFile), filepath.Join(dir, restoringFile)))
 		}, "has not finished"},
@@ -142,7 +142,7 @@ func TestLabelledDirectoryNeedsItsCluster(t *testing.T) {
 
 func TestDamageMetLaterStopsTheStore(t *testing.T) {
 	dir := crashedDirectory(t)
-	flip(largest(dir, "*.sst"), 0.5)
+	flip(newest(dir, "*.sst"), 0.5)
 	d, err := OpenDurable(dir, Options{})
 	if err != nil { // the first compaction may get there first
 		wantError(t, err, "damaged")

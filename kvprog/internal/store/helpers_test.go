@@ -94,17 +94,6 @@ func fingerprint(dir string) (text string) {
 	return text
 }
 
-// largest returns the largest file in a data directory's database that matches pattern.
-func largest(dir, pattern string) (path string) {
-	size := int64(-1)
-	for _, match := range must(filepath.Glob(filepath.Join(dir, "store-*", pattern))) {
-		if n := must(os.Stat(match)).Size(); n > size {
-			path, size = match, n
-		}
-	}
-	return path
-}
-
 // flip damages one byte of a file, at the given share of its length.
 func flip(path string, share float64) {
 	b := must(os.ReadFile(path))

@@ -74,7 +74,7 @@ func (m *model) census() (clerks, sessions, replyBytes uint64) {
 
 func (m *model) apply(c *machine.Command) reply {
 	who := m.clients[c.Client]
-	if who != nil {
+	if who != nil && (c.Kind == machine.NUMBERED_WRITE || c.Kind == machine.RENEW) {
 		who.silent = 0
 		if !c.Client.Session && c.Ack >= who.slots[0].seq {
 			who.slots[0].reply = nil

@@ -49,7 +49,7 @@ func (d *Disk) ServeBackups(barrier func(context.Context) error) {
 				conn, err := listener.Accept()
 				if err != nil {
 					time.Sleep(10 * time.Millisecond) // out of descriptors, or closing
-				} else if err := d.sendBackup(ctx, conn, barrier); err != nil {
+				} else if err := d.sendBackup(ctx, conn, barrier); err != nil && ctx.Err() == nil {
 					d.dir.log.Warn("a backup did not finish", "err", err)
 				}
 			}
