@@ -155,11 +155,11 @@ func (d *directory) make(path string) error {
 	if err := d.fs.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	return d.sync(parent)
+	return syncDir(d.fs, parent)
 }
 
-func (d *directory) sync(path string) error {
-	dir, err := d.fs.OpenDir(path)
+func syncDir(fs vfs.FS, path string) error {
+	dir, err := fs.OpenDir(path)
 	if err != nil {
 		return err
 	}
@@ -171,7 +171,7 @@ func (d *directory) rename(from, to string) error {
 	if err := d.fs.Rename(d.join(from), d.join(to)); err != nil {
 		return err
 	}
-	return d.sync(d.path)
+	return syncDir(d.fs, d.path)
 }
 
 // initialize gives a directory that is not occupied its first generation. The
@@ -185,7 +185,7 @@ func (d *directory) initialize(pending string, fill func(*loader) error) error {
 		return err
 	}
 	_, err = fmt.Fprintf(f, formatLine, machine.FORMAT)
-	if err := errors.Join(err, f.Sync(), f.Close(), d.sync(d.path)); err != nil {
+	if err := errors.Join(err, f.Sync(), f.Close(), syncDir(d.fs, d.path)); err != nil {
 		return err
 	}
 	if _, err := d.buildGeneration(fill); err != nil {

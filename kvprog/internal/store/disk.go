@@ -112,7 +112,7 @@ func (d *Disk) start() error {
 		return err
 	}
 	// The generation's name must be on the disk before the older ones go.
-	if err := d.dir.sync(d.dir.path); err != nil {
+	if err := syncDir(d.dir.fs, d.dir.path); err != nil {
 		return err
 	}
 	if err := d.dir.sweep(name); err != nil {

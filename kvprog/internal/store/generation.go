@@ -53,7 +53,7 @@ func (d *directory) sweep(keep string) error {
 			err = errors.Join(err, d.fs.RemoveAll(d.join(name)))
 		}
 	}
-	if err := errors.Join(err, d.sync(d.path)); err != nil {
+	if err := errors.Join(err, syncDir(d.fs, d.path)); err != nil {
 		return err
 	}
 	for _, name := range []string{creatingFile, restoringFile} {

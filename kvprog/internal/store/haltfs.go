@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"syscall"
 	"time"
 
@@ -50,6 +51,11 @@ func (fs haltFS) openToWrite(open func() (vfs.File, error)) (vfs.File, error) {
 }
 
 func (fs haltFS) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) {
+	if strings.HasPrefix(fs.PathBase(name), "marker.") {
+		// Pebble points a marker at a new manifest without syncing that file's name.
+		// Where names reach the disk out of order, a power cut would leave it dangling.
+		fs.write(func() error { return syncDir(fs.FS, fs.PathDir(name)) })
+	}
 	return fs.openToWrite(func() (vfs.File, error) { return fs.FS.Create(name, c) })
 }
 
