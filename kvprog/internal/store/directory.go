@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -131,7 +132,8 @@ func (d *directory) claim(accept func(condition) error) (condition, error) {
 		return 0, fmt.Errorf("cannot make the data directory: %w", err)
 	}
 	var err error
-	if d.held, err = d.fs.Lock(d.join(lockFile)); errors.As(err, new(*fs.PathError)) {
+	d.held, err = d.fs.Lock(d.join(lockFile))
+	if errors.As(err, new(*fs.PathError)) || errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENOLCK) {
 		return 0, fmt.Errorf("cannot lock the data directory: %w", err)
 	} else if err != nil {
 		return 0, fmt.Errorf("the data directory %s %w: stop the server that has it, or name another", d.path, errInUse)

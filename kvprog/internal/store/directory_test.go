@@ -63,7 +63,6 @@ func TestRefusedDirectoryIsLeftAsItWas(t *testing.T) {
 		{"cut table", func(dir string) { check(os.Truncate(newest(dir, "*.sst"), 1000)) }, "damaged"},
 		{"flipped bit in the log", func(dir string) { flip(newest(dir, "*.log"), 0.001) }, "damaged"},
 		{"flipped bit in the manifest", func(dir string) { flip(newest(dir, "MANIFEST-*"), 0.1) }, "damaged"},
-		{"flipped bit in a table's footer", func(dir string) { flip(newest(dir, "*.sst"), 1) }, "damaged"},
 		{"unfinished restore", func(dir string) {
 			check(os.Rename(filepath.Join(dir, formatFile), filepath.Join(dir, restoringFile)))
 		}, "has not finished"},

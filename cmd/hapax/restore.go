@@ -1,0 +1,48 @@
+package main
+
+import (
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/progress"
+	"github.com/hapax-rpc/hapax/kvprog/kvserver"
+)
+
+func init() { register(newRestoreCommand) }
+
+func newRestoreCommand() *cobra.Command {
+	var flags copyFlags
+	cmd := &cobra.Command{
+		Use:   "restore --data DIR FILE",
+		Short: "Make a data directory from a backup",
+		Long: `Make the data directory DIR, which must be missing or empty, from the backup in
+FILE ("-" for standard input). A damaged backup makes nothing.
+
+The new store keeps the backup's clerks and drops its sessions. Its ids and
+revisions go on from the Unix time in nanoseconds, so that none comes twice.`,
+		Example: "  hapax restore --data /var/lib/hapax monday.hapax",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			backup, size := cmd.InOrStdin(), int64(0)
+			if args[0] != "-" {
+				f, err := os.Open(args[0])
+				if err != nil {
+					return err
+				}
+				defer f.Close()
+				if info, err := f.Stat(); err == nil {
+					size = info.Size()
+				}
+				backup = f
+			}
+			bar := progress.Start(cmd.ErrOrStderr(), "restoring", size)
+			contents, err := kvserver.Restore(cmd.Context(), flags.dir, io.TeeReader(backup, bar))
+			bar.Stop()
+			return flags.report(cmd.OutOrStdout(), "restored", contents, err)
+		},
+	}
+	flags.define(cmd, "the data directory to make")
+	return cmd
+}

@@ -1,0 +1,98 @@
+package kvserver
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/hapax-rpc/hapax/drc"
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/store"
+)
+
+// The values that the zero fields of a [Config] stand for.
+const (
+	DefaultLease          = 10 * time.Minute
+	DefaultIDBatch        = 1024
+	DefaultMaxClerks      = 1 << 18
+	DefaultMaxSessions    = 1 << 16
+	DefaultMaxReplyBytes  = 256 << 20
+	DefaultMaxMemoryBytes = 4 << 30
+)
+
+// Config says where a server keeps its data, and how much. The zero Config is a
+// server in memory with no duplicate-request cache.
+type Config struct {
+	// Dir is the data directory, which is made if it is missing. Without one,
+	// everything is in memory and is lost when the server stops.
+	Dir string
+
+	// Cache holds the replies to version 1's writes. Without one, every copy of
+	// such a write runs.
+	Cache *drc.Cache
+
+	// Lease is how long a silent clerk or session is sure to be remembered.
+	Lease time.Duration
+
+	// IDBatch is how many ids are reserved at once, and so the most that a
+	// restart skips.
+	IDBatch int
+
+	// MaxBytes bounds the summed lengths of the live keys and values. A write
+	// that would grow them past it gets KV_NOSPACE. Zero means
+	// [DefaultMaxMemoryBytes] in memory, and no bound but the disk's with a Dir.
+	MaxBytes int64
+
+	// MaxClerks and MaxSessions bound the clients that are remembered. At the
+	// bound, a newcomer gets KV_UNAVAILABLE.
+	MaxClerks, MaxSessions int
+
+	// MaxReplyBytes bounds the values in the stored replies of clerks and
+	// sessions. An APPEND whose reply would pass it gets KV_NOSPACE.
+	MaxReplyBytes int64
+
+	// Logger takes the server's complaints. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// openBackend chooses how commands become final.
+func (c *Config) openBackend() (store.Backend, error) {
+	if c.Dir == "" {
+		return store.NewMemory(), nil
+	}
+	return store.OpenDurable(c.Dir, store.Options{Logger: c.Logger})
+}
+
+// resolve checks c and fills in its defaults.
+func (c *Config) resolve() error {
+	switch {
+	case c.Lease != 0 && (c.Lease < time.Millisecond || c.Lease.Milliseconds() > math.MaxUint32):
+		return errors.New("the lease must be between 1ms and 49 days")
+	case c.IDBatch < 0 || int64(c.IDBatch) > math.MaxUint32:
+		return errors.New("a batch must have between 1 and 4294967295 ids")
+	case c.MaxBytes < 0 || c.MaxReplyBytes < 0 || c.MaxClerks < 0 || c.MaxSessions < 0:
+		return errors.New("a limit cannot be negative")
+	}
+	if c.Dir == "" {
+		c.MaxBytes = cmp.Or(c.MaxBytes, DefaultMaxMemoryBytes)
+	}
+	c.MaxBytes = cmp.Or(c.MaxBytes, math.MaxInt64)
+	c.Lease = cmp.Or(c.Lease, DefaultLease)
+	c.IDBatch = cmp.Or(c.IDBatch, DefaultIDBatch)
+	c.MaxClerks = cmp.Or(c.MaxClerks, DefaultMaxClerks)
+	c.MaxSessions = cmp.Or(c.MaxSessions, DefaultMaxSessions)
+	c.MaxReplyBytes = cmp.Or(c.MaxReplyBytes, DefaultMaxReplyBytes)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return nil
+}
+
+func (c *Config) limits() machine.Limits {
+	return machine.Limits{
+		Bytes:      uint64(c.MaxBytes),
+		ReplyBytes: uint64(c.MaxReplyBytes),
+		Clerks:     uint32(min(c.MaxClerks, math.MaxInt32)),
+		Sessions:   uint32(min(c.MaxSessions, math.MaxInt32)),
+	}
+}

@@ -1,0 +1,40 @@
+package kvserver
+
+// A Counter is one of the figures that KV_STATS reports.
+type Counter struct {
+	Name  string
+	Help  string // what it counts, in one sentence
+	Value uint64
+	Gauge bool // it may fall; the others only rise, from 0 at each start
+}
+
+// Counters returns the server's figures. A server always gives the same names,
+// in the same order.
+func (s *Server) Counters() []Counter {
+	total := func(name string, value uint64, help string) Counter { return Counter{name, help, value, false} }
+	gauge := func(name string, value uint64, help string) Counter { return Counter{name, help, value, true} }
+
+	kept, cache := s.backend.Stats(), s.config.Cache.Stats()
+	return []Counter{
+		gauge("keys", kept.Keys, "Live keys."),
+		gauge("bytes", kept.Bytes, "Summed lengths of the live keys and values."),
+		gauge("revision", kept.Revision, "The revision of the latest change."),
+		total("writes", kept.Writes, "Writes that changed a key."),
+		total("syncs", kept.Syncs, "Groups of writes synced to disk."),
+
+		gauge("clerks", kept.Clerks, "Clerks that are remembered."),
+		gauge("sessions", kept.Sessions, "Open sessions."),
+		gauge("reply_bytes", kept.ReplyBytes, "Bytes of values in the stored replies of clerks and sessions."),
+		total("replays", kept.Replays, "Writes answered with the stored reply of a clerk or a session."),
+		total("expiries", kept.Expiries, "Clerks and sessions whose lease ran out."),
+
+		total("drc_hits", uint64(cache.Hits), "Calls answered from the duplicate-request cache."),
+		total("drc_misses", uint64(cache.Misses), "Calls that were new to the cache, and ran."),
+		total("drc_waits", uint64(cache.Waits), "Copies that waited for a call that was still running."),
+		total("drc_mismatches", uint64(cache.Mismatches), "Calls with a cached XID but another user or other arguments."),
+		total("drc_evictions", uint64(cache.Evictions), "Entries pushed out of the cache before their time."),
+		gauge("drc_entries", uint64(cache.Entries), "Entries in the cache."),
+		gauge("drc_bytes", uint64(cache.Bytes), "Bytes that the cache holds."),
+		gauge("drc_window_ms", uint64(cache.Window.Milliseconds()), "How late a version 1 retry may safely come, in milliseconds."),
+	}
+}

@@ -1,0 +1,125 @@
+package kvserver
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/store"
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// A responder answers one call at a time. It owns the memory that a result
+// points into, and is not reused until its stub has encoded that result: so a
+// call allocates nothing, and no later write can change its reply.
+type responder struct {
+	server  *Server
+	stubs   [kvprog.KV_V3 + 1]oncrpc.Handler
+	command machine.Command
+	result  machine.Result
+}
+
+func newResponder(s *Server) *responder {
+	r := &responder{server: s}
+	r.stubs[kvprog.KV_V1] = kvprog.NewKVV1Handler(r)
+	r.stubs[kvprog.KV_V2] = kvprog.NewKVV2Handler(r)
+	r.stubs[kvprog.KV_V3] = kvprog.NewKVV3Handler(r)
+	return r
+}
+
+func (s *Server) respond(ctx context.Context, call *oncrpc.Call) error {
+	if call.Proc.Version < kvprog.KV_V1 || call.Proc.Version > kvprog.KV_V3 {
+		return oncrpc.ErrProcUnavail
+	}
+	call.Args.Borrow()
+	r := s.responders.Get().(*responder)
+	err := r.stubs[call.Proc.Version].ServeRPC(ctx, call)
+	s.responders.Put(r)
+	return err
+}
+
+// begin starts the responder's command afresh.
+func (r *responder) begin(kind machine.Kind) *machine.Command {
+	r.command = machine.Command{}
+	r.command.Kind, r.command.Limits = kind, r.server.limits
+	return &r.command
+}
+
+// mayWait readies a call for the back end, and is false if the RPC server has
+// no room for another call that waits. Memory never makes one wait.
+func (r *responder) mayWait(call *oncrpc.Call) bool {
+	return r.server.config.Dir == "" || call.Detach()
+}
+
+// commit makes the responder's command final and returns its status.
+func (r *responder) commit(ctx context.Context, call *oncrpc.Call) kvprog.KVStatus {
+	if !r.mayWait(call) {
+		return kvprog.KV_UNAVAILABLE
+	}
+	r.command.Room = uint32(min(max(call.MaxReply, 0), math.MaxInt32))
+	switch err := r.server.backend.Commit(ctx, &r.command, &r.result); {
+	case err == nil:
+	case errors.Is(err, store.ErrUnavailable):
+		return kvprog.KV_UNAVAILABLE
+	default:
+		return kvprog.KV_UNKNOWN
+	}
+	switch r.result.Origin {
+	case machine.REPLAYED:
+		call.Outcome = oncrpc.Replayed
+	case machine.WAITED:
+		call.Outcome = oncrpc.Waited
+	}
+	return kvprog.KVStatus(r.result.Status)
+}
+
+// commitRepeatable is commit for a command that does no harm if it runs twice,
+// so that "try again" is all that its caller needs to know of a failure.
+func (r *responder) commitRepeatable(ctx context.Context, call *oncrpc.Call) kvprog.KVStatus {
+	if status := r.commit(ctx, call); status != kvprog.KV_UNKNOWN {
+		return status
+	}
+	return kvprog.KV_UNAVAILABLE
+}
+
+// view returns the data to answer a read from, or nil if there is none to be had.
+func (r *responder) view(ctx context.Context, call *oncrpc.Call) store.View {
+	if !r.mayWait(call) {
+		return nil
+	}
+	view, err := r.server.backend.Read(ctx)
+	if err != nil {
+		return nil
+	}
+	return view
+}
+
+func (r *responder) get(ctx context.Context, call *oncrpc.Call, key kvprog.KVKey) kvprog.KVStatus {
+	view := r.view(ctx, call)
+	if view == nil {
+		return kvprog.KV_UNAVAILABLE
+	}
+	defer view.Release()
+	if machine.Get(view, string(key), call.MaxReply, &r.result) != nil {
+		return kvprog.KV_UNAVAILABLE
+	}
+	return kvprog.KVStatus(r.result.Status)
+}
+
+// entry makes a kv_result of the responder's result.
+func (r *responder) entry(call *oncrpc.Call, status kvprog.KVStatus) (kvprog.KVResult, error) {
+	if status != kvprog.KV_OK {
+		return kvprog.KVResult{Status: noted(call, status)}, nil
+	}
+	return kvprog.KVResult{Entry: kvprog.KVEntry{Revision: r.result.Number, Value: r.result.Value}}, nil
+}
+
+// noted tells the call's observers if status is a refusal, and returns it.
+func noted(call *oncrpc.Call, status kvprog.KVStatus) kvprog.KVStatus {
+	if !machine.Settles(status) {
+		call.Outcome = oncrpc.Refused(status.String())
+	}
+	return status
+}

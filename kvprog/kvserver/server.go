@@ -1,0 +1,98 @@
+// Package kvserver serves the KV program of kv.x, from memory or from a data
+// directory.
+//
+// Its three versions share one store and differ in how they recognise a
+// repeated write: version 1 by its XID, in a [drc.Cache]; version 2 by a
+// clerk's sequence number; version 3 by a session's. With a data directory, a
+// write and its stored reply reach the disk together, before the reply is sent.
+package kvserver
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/store"
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// A Server is the handlers of the KV program and the store behind them. It
+// detaches a call before it waits, so it suits an [oncrpc.Server] that is Quick.
+type Server struct {
+	config  Config
+	limits  machine.Limits
+	backend store.Backend
+	epoch   uint64
+	ids     idBatch
+
+	v1         oncrpc.Handler // behind the cache
+	responders sync.Pool
+
+	stopLeases func()
+	closeOnce  sync.Once
+	closeErr   error
+}
+
+// Open starts a store. It refuses a directory that is in use, is not a data
+// directory, has a newer format or is damaged, and leaves it as it was.
+func Open(config Config) (*Server, error) {
+	if err := config.resolve(); err != nil {
+		return nil, err
+	}
+	backend, err := config.openBackend()
+	if err != nil {
+		return nil, err
+	}
+	return newServer(config, backend), nil
+}
+
+func newServer(config Config, backend store.Backend) *Server {
+	s := &Server{config: config, limits: config.limits(), backend: backend, epoch: rand.Uint64()}
+	s.ids.refilling = make(chan struct{}, 1)
+	s.responders.New = func() any { return newResponder(s) }
+	// Reads and NEXT_ID are left out: a false hit would give two clients one id.
+	s.v1 = config.Cache.Wrap(oncrpc.HandlerFunc(s.respond),
+		kvprog.KV_PUT, kvprog.KV_APPEND, kvprog.KV_DELETE, kvprog.KV_CREATE, kvprog.KV_SWAP)
+
+	ctx, cancel := context.WithCancel(context.Background())
+	var keeper sync.WaitGroup
+	keeper.Go(func() { s.keepLeases(ctx) })
+	s.stopLeases = func() { cancel(); keeper.Wait() }
+	return s
+}
+
+// Register has rpc serve versions 1 to 3 of the KV program from s.
+func (s *Server) Register(rpc *oncrpc.Server) {
+	for version := uint32(kvprog.KV_V1); version <= kvprog.KV_V3; version++ {
+		rpc.Handle(kvprog.KV_PROG, version, s)
+	}
+}
+
+// ServeRPC answers a call to any of the three versions. Use it in place of
+// [Server.Register] to put middleware in front of the server.
+func (s *Server) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
+	if call.Proc.Version == kvprog.KV_V1 {
+		return s.v1.ServeRPC(ctx, call)
+	}
+	return s.respond(ctx, call)
+}
+
+// Failed is closed when the store meets an error that it cannot survive, such
+// as a full disk, a failed sync or damaged data. From then on no write is
+// acknowledged and no read is answered: report [Server.Err] and exit.
+func (s *Server) Failed() <-chan struct{} { return s.backend.Failure().Done() }
+
+// Err returns the error that closed [Server.Failed], or nil.
+func (s *Server) Err() error { return s.backend.Failure().Err() }
+
+// Close stops the store and frees its directory. Shut the [oncrpc.Server] down
+// first, or its later calls get KV_UNAVAILABLE from a store on disk.
+func (s *Server) Close() error {
+	s.closeOnce.Do(func() {
+		s.stopLeases()
+		s.closeErr = s.backend.Close()
+	})
+	return s.closeErr
+}
