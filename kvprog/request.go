@@ -1,0 +1,181 @@
+package kvprog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// The pause before a request goes out again after a refusal. The longest is
+// short beside an election, so a new leader is soon found.
+const (
+	firstPause   = 10 * time.Millisecond
+	longestPause = 250 * time.Millisecond
+)
+
+// A request is sent, to one node after another, until it has a final answer.
+type request[R any] struct {
+	call       func(context.Context, *oncrpc.Client) (R, KVStatus, error)
+	large      bool // too large for a datagram
+	unnumbered bool // a write that the server would take for a new one under a new XID
+}
+
+// read sends a request that may run any number of times.
+func read[R any](ctx context.Context, r *route, call func(context.Context, *oncrpc.Client) (R, KVStatus, error)) (R, error) {
+	answer := request[R]{call: call}.send(ctx, r)
+	return answer.result, answer.cause()
+}
+
+func (q request[R]) send(ctx context.Context, r *route) answer[R] {
+	f := flight[R]{request: q, route: r, node: int(r.current.Load())}
+	if len(r.nodes) == 1 {
+		return f.run(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	f.busy, f.answers = make([]bool, len(r.nodes)), make(chan answer[R], len(r.nodes))
+	final := f.run(ctx)
+	cancel()
+	for slices.Contains(f.busy, true) { // the attempts borrow the caller's value
+		late := <-f.answers
+		f.busy[late.node] = false
+		final.sends += late.sends
+	}
+	return final
+}
+
+// A flight is a request on its way.
+type flight[R any] struct {
+	request[R]
+	route   *route
+	node    int // where the next attempt goes
+	busy    []bool
+	answers chan answer[R]
+}
+
+func (f *flight[R]) run(ctx context.Context) answer[R] {
+	var sends int
+	var wait time.Duration
+	var refusals []error // the latest of each node
+	for {
+		a := f.next(ctx)
+		sends += a.sends
+		a.sends = sends
+		if a.heard() && !f.route.reached.Load() {
+			f.route.reached.Store(true)
+		}
+		switch {
+		case a.status == KV_USE_TCP && !f.large && f.route.nodes[a.node].stream != nil:
+			f.large, f.node = true, a.node
+		case a.err != nil && ctx.Err() != nil:
+			a.err = withRefusals(a.err, refusals)
+			return a
+		case !f.worthRepeating(a):
+			if a.heard() {
+				f.route.prefer(a.node)
+			}
+			return a
+		default:
+			if refusals == nil {
+				refusals = make([]error, len(f.route.nodes))
+			}
+			refusals[a.node] = a.cause()
+			if sends == 0 && !f.route.reached.Load() && !slices.Contains(refusals, nil) {
+				a.err = joinRefusals(refusals)
+				return a
+			}
+			if err := f.route.pause(ctx, wait); err != nil {
+				a.err = withRefusals(err, refusals)
+				return a
+			}
+			wait = longerPause(wait)
+		}
+		f.route.retries.Add(1)
+	}
+}
+
+func (f *flight[R]) worthRepeating(a answer[R]) bool {
+	if a.doubtful() {
+		return !f.unnumbered
+	}
+	return a.status == KV_UNAVAILABLE || errors.Is(a.err, oncrpc.ErrNotSent) && f.route.life.Err() == nil
+}
+
+// next makes an attempt and returns the first answer to any. An attempt that
+// meets silence stays out while the next node is tried: so a slow node can
+// still answer, and a dead one is waited for only once.
+func (f *flight[R]) next(ctx context.Context) answer[R] {
+	if f.busy == nil {
+		return f.attempt(ctx, f.route, 0)
+	}
+	for {
+		for range f.busy {
+			node := f.node
+			f.node = (node + 1) % len(f.busy)
+			if !f.busy[node] {
+				f.busy[node] = true
+				q, r, answers := f.request, f.route, f.answers
+				go func() { answers <- q.attempt(ctx, r, node) }()
+				break
+			}
+		}
+		select {
+		case a := <-f.answers:
+			f.busy[a.node] = false
+			return a
+		case <-time.After(f.route.failover):
+		}
+	}
+}
+
+func (q request[R]) attempt(ctx context.Context, r *route, node int) answer[R] {
+	var sends int
+	result, status, err := q.call(oncrpc.CountSends(ctx, &sends), r.nodes[node].client(q.large))
+	if err != nil {
+		status = KV_OK // a reply that failed to decode may have left one
+	}
+	return answer[R]{result: result, status: status, err: err, node: node, sends: sends}
+}
+
+func longerPause(wait time.Duration) time.Duration {
+	return min(max(2*wait, firstPause), longestPause)
+}
+
+// pause waits for up to wait, at random so that clients drift apart.
+func (r *route) pause(ctx context.Context, wait time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-r.life.Done():
+		return net.ErrClosed
+	case <-time.After(wait - rand.N(wait/2+1)):
+		return nil
+	}
+}
+
+// withRefusals adds to err, which ended a request, what the nodes said before.
+func withRefusals(err error, refusals []error) error {
+	if earlier := joinRefusals(refusals); earlier != nil {
+		return fmt.Errorf("%w, after %w", err, earlier)
+	}
+	return err
+}
+
+// joinRefusals is errors.Join on one line, without repeats.
+func joinRefusals(refusals []error) (joined error) {
+	for i, err := range refusals {
+		switch {
+		case err == nil || slices.Contains(refusals[:i], err):
+		case joined == nil:
+			joined = err
+		default:
+			joined = fmt.Errorf("%w; %w", joined, err)
+		}
+	}
+	return joined
+}

@@ -1,0 +1,67 @@
+package kvprog
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// A route is the way to a server, or to the nodes of a cluster.
+type route struct {
+	nodes    []node
+	failover time.Duration
+	life     context.Context
+	end      context.CancelFunc
+
+	current   atomic.Int32 // the node that gave the last answer
+	reached   atomic.Bool  // whether any node has ever answered
+	retries   atomic.Uint64
+	failovers atomic.Uint64
+}
+
+type node struct {
+	address string
+	usual   *oncrpc.Client
+	stream  *oncrpc.Client // nil unless usual is on UDP
+}
+
+func (n node) client(large bool) *oncrpc.Client {
+	if large && n.stream != nil {
+		return n.stream
+	}
+	return n.usual
+}
+
+func (r *route) prefer(node int) {
+	if int(r.current.Load()) != node && int(r.current.Swap(int32(node))) != node {
+		r.failovers.Add(1)
+	}
+}
+
+func (r *route) clients(yield func(*oncrpc.Client) bool) {
+	for _, n := range r.nodes {
+		if !yield(n.usual) || n.stream != nil && !yield(n.stream) {
+			return
+		}
+	}
+}
+
+func (r *route) stats() ClientStats {
+	total := ClientStats{Retries: r.retries.Load(), Failovers: r.failovers.Load()}
+	for client := range r.clients {
+		stats := client.Stats()
+		total.Calls += stats.Calls
+		total.Retransmissions += stats.Retransmissions
+		total.Redials += stats.Redials
+	}
+	return total
+}
+
+func (r *route) close() {
+	r.end()
+	for client := range r.clients {
+		client.Close()
+	}
+}

@@ -1,0 +1,38 @@
+package kvprog
+
+import (
+	"context"
+
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// xids is version 1, where only its XID tells a retry from a new write.
+type xids struct{ route *route }
+
+func (x xids) get(ctx context.Context, key KVKey) (KVResult, error) {
+	return read(ctx, x.route, func(ctx context.Context, rpc *oncrpc.Client) (KVResult, KVStatus, error) {
+		return withStatus(NewKVV1Client(rpc).KVGet(ctx, key))
+	})
+}
+
+func (x xids) write(ctx context.Context, w KVWrite) (KVResult, error) {
+	request := request[KVResult]{large: w.large(), unnumbered: true}
+	request.call = func(ctx context.Context, rpc *oncrpc.Client) (KVResult, KVStatus, error) {
+		switch v1 := NewKVV1Client(rpc); w.Op {
+		case KV_OP_PUT:
+			return withStatus(v1.KVPut(ctx, w.Put))
+		case KV_OP_APPEND:
+			return withStatus(v1.KVAppend(ctx, w.Append))
+		case KV_OP_DELETE:
+			return withStatus(v1.KVDelete(ctx, w.Key))
+		case KV_OP_CREATE:
+			return withStatus(v1.KVCreate(ctx, w.Create))
+		default:
+			return withStatus(v1.KVSwap(ctx, w.Swap))
+		}
+	}
+	answer := request.send(ctx, x.route)
+	return answer.result, answer.writeError(ctx)
+}
+
+func (xids) close(context.Context) error { return nil }
