@@ -1,0 +1,163 @@
+// Package load calls a KV server as fast as it answers, or at a fixed rate, and
+// measures what comes back.
+package load
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/kvprog"
+)
+
+// Defaults, for the zero fields of a Config.
+const (
+	DefaultKeys    = 1000
+	DefaultTimeout = 10 * time.Second
+)
+
+// A Config describes a run. With neither Duration nor Calls, the run lasts
+// until its context ends.
+type Config struct {
+	Network   string // "tcp" if empty
+	Addresses []string
+	Dialer    kvprog.Dialer
+
+	Connections int // clients, each with its own socket; at least 1
+	Depth       int // calls in flight on each; at least 1
+	Mix         Mix // only puts if empty
+	Keys        int
+	ValueSize   int // with a History, values are long enough to differ
+	Seed        uint64
+
+	Duration time.Duration
+	Calls    int64
+	Rate     int           // calls a second over all connections; 0 for as many as possible
+	Timeout  time.Duration // for one call
+
+	// History, if set, gets every call. The run then uses fresh keys.
+	History *history.Recorder
+	// FirstClient is the history's number for the first caller, for runs that share one.
+	FirstClient int
+	// Progress, if set, is called a few times a second with the calls answered so far.
+	Progress func(calls int64, elapsed time.Duration)
+}
+
+// Run generates load. When ctx ends it starts no more calls, and waits for
+// those in flight. It fails only if it cannot begin.
+func Run(ctx context.Context, config Config) (*Result, error) {
+	r := newRun(config)
+	clients := make([]*kvprog.Client, r.Connections)
+	for i := range clients {
+		client, err := r.Dialer.NewClient(r.Network, r.Addresses...)
+		if err != nil {
+			return nil, err
+		}
+		clients[i] = client
+	}
+	defer closeAll(clients)
+	if err := r.prepare(ctx); err != nil {
+		return nil, err
+	}
+
+	began := time.Now()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if r.Duration > 0 && r.Rate == 0 {
+		defer time.AfterFunc(r.Duration, stop).Stop()
+	}
+	next := r.schedule(ctx, began)
+	var callers, reporter sync.WaitGroup
+	for i := range r.Connections * r.Depth {
+		callers.Go(func() { newCaller(r, clients[i/r.Depth], i).call(ctx, next) })
+	}
+	reporter.Go(func() { r.reportProgress(ctx, began) })
+	callers.Wait()
+	result := r.tally.result(time.Since(began), clients)
+	stop()
+	reporter.Wait()
+	return result, nil
+}
+
+type run struct {
+	Config
+	prefix string
+	keys   []string
+	tally  *tally
+}
+
+func newRun(c Config) *run {
+	c.Network = cmp.Or(c.Network, "tcp")
+	c.Connections, c.Depth = max(c.Connections, 1), max(c.Depth, 1)
+	c.Dialer.Slots = cmp.Or(c.Dialer.Slots, min(c.Depth, kvprog.KV_MAX_SLOTS))
+	c.Timeout = cmp.Or(c.Timeout, DefaultTimeout)
+	if len(c.Mix) == 0 {
+		c.Mix = Mix{history.Put: 1}
+	}
+	r := &run{Config: c, prefix: "hapax-bench/", tally: newTally()}
+	if c.History != nil {
+		r.prefix += rand.Text()[:10] + "/"
+	}
+	for i := range cmp.Or(c.Keys, DefaultKeys) {
+		r.keys = append(r.keys, fmt.Sprint(r.prefix, i))
+	}
+	return r
+}
+
+// prepare makes sure that a server is there and that reads will find values.
+// A history's keys must start missing.
+func (r *run) prepare(ctx context.Context) error {
+	dialer := r.Dialer
+	dialer.Slots = 64
+	client, err := dialer.NewClient(r.Network, r.Addresses...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	probe, cancel := context.WithTimeout(ctx, r.Timeout)
+	defer cancel()
+	if _, err := client.Get(probe, r.keys[0]); err != nil && err != kvprog.KV_NOENT {
+		return err
+	}
+	if r.History != nil || r.Mix[history.Get] == 0 {
+		return nil
+	}
+	value := filler(r.ValueSize)
+	puts, ctx := errgroup.WithContext(ctx)
+	puts.SetLimit(dialer.Slots)
+	for _, key := range r.keys {
+		puts.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, r.Timeout)
+			defer cancel()
+			_, err := client.Put(ctx, key, value)
+			return err
+		})
+	}
+	return puts.Wait()
+}
+
+func (r *run) reportProgress(ctx context.Context, began time.Time) {
+	for tick := time.Tick(200 * time.Millisecond); r.Progress != nil; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			r.Progress(r.tally.answered(), time.Since(began))
+		}
+	}
+}
+
+// closeAll works at once, as each Close may wait for a server that is gone.
+func closeAll(clients []*kvprog.Client) {
+	var closing sync.WaitGroup
+	for _, client := range clients {
+		closing.Go(func() { client.Close() })
+	}
+	closing.Wait()
+}
