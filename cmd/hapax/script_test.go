@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -25,18 +27,21 @@ func TestMain(m *testing.M) {
 //	exits N PROGRAM ARG...     like exec, and demands exit status N
 //	start NAME PROGRAM ARG...  runs a server until it prints "listening on ADDRESS"; sets $NAME and $NAME_PORT
 //	await NAME REGEXP          waits until the server has printed a match
-//	stop NAME [INT|TERM|KILL]  signals it, demands exit status 0 unless killed, and leaves its stdout and stderr
+//	halt NAME [INT|TERM|KILL]  signals it, demands exit status 0 unless killed, and leaves its stdout and stderr
 //	freeport NAME              sets $NAME and $NAME_PORT to a loopback address that nothing listens on
 var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	"exits":    scriptExits,
 	"start":    scriptStart,
 	"await":    scriptAwait,
-	"stop":     scriptStop,
+	"halt":     scriptHalt,
 	"freeport": scriptFreePort,
 }
 
-// TestScript runs testdata/script. In a script, $ROOT is the module's directory.
+// TestScript runs testdata/script. In a script, $ROOT is the module's directory, and
+// $CA, $SERVER_CERT, $SERVER_KEY, $CLIENT_CERT and $CLIENT_KEY are files for TLS.
 func TestScript(t *testing.T) {
+	authority := testenv.NewAuthority(t)
+	server, client := authority.Issue(t, "server"), authority.Issue(t, "client")
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
 		Cmds:                scriptCommands,
@@ -45,6 +50,12 @@ func TestScript(t *testing.T) {
 			dir, err := os.Getwd()
 			env.Setenv("ROOT", dir+"/../..")
 			env.Setenv("GORACE", "atexit_sleep_ms=0") // or each command takes a second under -race
+			for name, path := range map[string]string{
+				"CA": authority.File, "SERVER_CERT": server.CertFile, "SERVER_KEY": server.KeyFile,
+				"CLIENT_CERT": client.CertFile, "CLIENT_KEY": client.KeyFile,
+			} {
+				env.Setenv(name, path)
+			}
 			env.Values[serversKey{}] = map[string]*scriptServer{}
 			return err
 		},
@@ -109,7 +120,7 @@ func (s *scriptServer) await(ts *testscript.TestScript, pattern string) []string
 	}
 }
 
-func scriptStop(ts *testscript.TestScript, _ bool, args []string) {
+func scriptHalt(ts *testscript.TestScript, _ bool, args []string) {
 	s, signal := servers(ts)[args[0]], syscall.SIGTERM
 	if len(args) > 1 {
 		signal = map[string]syscall.Signal{"INT": syscall.SIGINT, "TERM": syscall.SIGTERM, "KILL": syscall.SIGKILL}[args[1]]

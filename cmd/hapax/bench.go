@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/cmd/internal/load"
+	"github.com/hapax-rpc/hapax/cmd/internal/process"
+	"github.com/hapax-rpc/hapax/cmd/internal/progress"
+	"github.com/hapax-rpc/hapax/kvprog"
+)
+
+func init() { register(newBenchCommand) }
+
+// Bounds that keep a slip of the finger from taking all of the machine's memory.
+const (
+	maxBenchCallers = 1 << 16
+	maxBenchKeys    = 1 << 24
+)
+
+type bench struct {
+	clientFlags
+	config  load.Config
+	history string
+}
+
+func newBenchCommand() *cobra.Command {
+	var b bench
+	cmd := &cobra.Command{
+		Use:   "bench [-- SERVE-FLAG...]",
+		Short: "Put load on a server, and measure its rate and latency",
+		Long: `Put load on a server, and measure its rate and latency.
+
+Without --server it starts a server of its own, with the flags after --.
+It writes keys under hapax-bench/, and leaves them there.`,
+		Example: `  hapax bench --udp --scheme drc --connections 4 --depth 32
+  hapax bench --connections 64 -- --data /tmp/bench
+  hapax bench --server 127.0.0.1:7411 --rate 1000 --mix get=2,put,append --history h.jsonl`,
+		RunE: b.run,
+	}
+	b.add(cmd)
+	flags, c := cmd.Flags(), &b.config
+	numberVar(flags, &c.Connections, "connections", 4, "clients, each with its own socket")
+	numberVar(flags, &c.Depth, "depth", 1, "calls in flight on each connection")
+	c.Mix = load.Mix{history.Put: 1}
+	flags.Var(flagValue[load.Mix]{&c.Mix, "OP=WEIGHT,...", load.ParseMix, load.Mix.String}, "mix", "some of get, put, append, delete, create, swap, list and id")
+	numberVar(flags, &c.Keys, "keys", load.DefaultKeys, "keys to choose among")
+	sizeVar(flags, &c.ValueSize, "value-size", 64, "size of each value")
+	durationVar(flags, &c.Duration, "duration", 5*time.Second, "how long to run; 0 for until an interrupt")
+	numberVar(flags, &c.Calls, "calls", 0, "end after this many calls, and not by the default duration")
+	numberVar(flags, &c.Rate, "rate", 0, "start this many calls a second, and count latency from when each was due")
+	numberVar(flags, &c.Seed, "seed", 1, "seed for the choice of operations and keys")
+	flags.StringVar(&b.history, "history", "", "record every call in `FILE` for 'hapax check', on fresh keys")
+	return cmd
+}
+
+func (b *bench) run(cmd *cobra.Command, serveFlags []string) error {
+	if err := cmp.Or(b.resolve(), b.check(cmd, serveFlags)); err != nil {
+		return err
+	}
+	if len(b.servers) == 0 {
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		server, err := process.Serve(cmd.Context(), self, serveFlags...)
+		if err != nil {
+			return err
+		}
+		defer server.Stop()
+		b.servers = []string{server.Address}
+	}
+	c := &b.config
+	c.Network, c.Addresses, c.Dialer, c.Timeout = networkName(b.udp), b.servers, b.dialer, b.timeout
+	if c.Calls > 0 && !cmd.Flags().Changed("duration") {
+		c.Duration = 0
+	}
+	if b.history == "" {
+		return b.measure(cmd)
+	}
+	file, err := os.Create(b.history)
+	if err != nil {
+		return fmt.Errorf("--history: %w", err)
+	}
+	c.History = history.NewRecorder(file)
+	err = b.measure(cmd)
+	return cmp.Or(c.History.Flush(), file.Close(), err)
+}
+
+func (b *bench) check(cmd *cobra.Command, serveFlags []string) error {
+	switch c := b.config; {
+	case len(serveFlags) > 0 && cmd.ArgsLenAtDash() != 0:
+		return fmt.Errorf("unexpected %q; usage: %s", serveFlags[0], cmd.UseLine())
+	case len(serveFlags) > 0 && len(b.servers) > 0:
+		return errors.New("flags after -- are for a server that bench starts: leave out them or --server")
+	case c.Depth < 1 || c.Depth > kvprog.KV_MAX_SLOTS:
+		return fmt.Errorf("--depth must be 1 to %d", kvprog.KV_MAX_SLOTS)
+	case c.Connections < 1 || c.Connections > maxBenchCallers/c.Depth:
+		return fmt.Errorf("--connections times --depth must be 1 to %d", maxBenchCallers)
+	case c.Keys < 1 || c.Keys > maxBenchKeys:
+		return fmt.Errorf("--keys must be 1 to %d", maxBenchKeys)
+	case c.ValueSize > kvprog.KV_MAX_VALUE:
+		return fmt.Errorf("--value-size must be at most %s", formatSize[int](kvprog.KV_MAX_VALUE))
+	}
+	return nil
+}
+
+func (b *bench) measure(cmd *cobra.Command) error {
+	c := b.config
+	bar := progress.Start(cmd.ErrOrStderr(), "bench", cmp.Or(c.Calls, int64(c.Duration)))
+	c.Progress = func(calls int64, elapsed time.Duration) {
+		if c.Calls == 0 && c.Duration > 0 {
+			bar.Set(int64(elapsed))
+		} else {
+			bar.Set(calls)
+		}
+		bar.Note(fmt.Sprintf("%.0f calls/s", float64(calls)/elapsed.Seconds()))
+	}
+	result, err := load.Run(cmd.Context(), c)
+	bar.Stop()
+	if err != nil {
+		return b.explain(err)
+	}
+	if b.json {
+		err = printJSON(cmd.OutOrStdout(), result)
+	} else {
+		_, err = io.WriteString(cmd.OutOrStdout(), result.String())
+	}
+	switch {
+	case err != nil:
+		return err
+	case result.Unknown > 0:
+		return exitWith(exitUnknown, fmt.Errorf("the outcome of %d writes is unknown", result.Unknown))
+	case result.Failed > 0:
+		return fmt.Errorf("%d calls failed", result.Failed)
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+const (
+	defaultPort    = "7411"
+	defaultAddress = "127.0.0.1:" + defaultPort
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// clientFlags are the flags of every command that calls the KV program.
+type clientFlags struct {
+	servers []string
+	udp     bool
+	timeout time.Duration
+	json    bool
+	tls     tlsFlags
+	dialer  kvprog.Dialer
+}
+
+func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.servers, "server", servers, "the server's `HOST:PORT`, or a cluster's, separated by commas")
+	flags.BoolVar(&f.udp, "udp", false, "use UDP, and TCP only for what does not fit a datagram")
+	durationVar(flags, &f.timeout, "timeout", 10*time.Second, "give up on a call after this long")
+	durationVar(flags, &f.dialer.RPC.Retransmit, "retransmit", 0, "first wait before a call is sent again (default: by transport)")
+	choiceVar(cmd, &f.dialer.Scheme, "scheme", "how the server recognises a repeated write", kvprog.SchemeSession, kvprog.SchemeClerk, kvprog.SchemeDRC)
+	jsonVar(flags, &f.json)
+	f.tls.addClientFlags(flags)
+}
+
+// resolve checks the flags, and completes the dialer and the addresses.
+func (f *clientFlags) resolve() (err error) {
+	if f.dialer.RPC.TLS, err = f.tls.clientConfig(); err != nil {
+		return err
+	}
+	if f.udp && f.dialer.RPC.TLS != nil {
+		return errors.New("TLS needs TCP: leave out --udp")
+	}
+	if f.timeout == 0 {
+		return errors.New("--timeout must be above 0")
+	}
+	for i, server := range f.servers {
+		server = strings.TrimSpace(server)
+		if _, _, err := net.SplitHostPort(server); err != nil {
+			server = net.JoinHostPort(strings.Trim(server, "[]"), defaultPort)
+		}
+		f.servers[i] = server
+	}
+	return nil
+}
+
+// withClient runs work with a client, and explains its error.
+func (f *clientFlags) withClient(work func(*kvprog.Client) error) error {
+	if err := f.resolve(); err != nil {
+		return err
+	}
+	client, err := f.dialer.NewClient(networkName(f.udp), f.servers...)
+	if err != nil {
+		return err
+	}
+	defer client.Close() // if it fails, the lease frees the session
+	return f.explain(work(client))
+}
+
+// timed makes one call under --timeout.
+func timed[R any](cmd *cobra.Command, f *clientFlags, call func(context.Context) (R, error)) (R, error) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
+	defer cancel()
+	return call(ctx)
+}
+
+// explain gives a client's error its exit status, and says what to do next.
+func (f *clientFlags) explain(err error) error {
+	server := strings.Join(f.servers, ",")
+	switch {
+	case errors.Is(err, kvprog.ErrUnknownOutcome):
+		return exitWith(exitUnknown, fmt.Errorf("%w; read the key before you write again", err))
+	case errors.Is(err, context.Canceled):
+		return errInterrupted
+	case errors.Is(err, kvprog.KV_UNAVAILABLE), errors.Is(err, kvprog.KV_UNKNOWN):
+		return fmt.Errorf("%s has no quorum or no room for another client (KV_UNAVAILABLE for %v); see 'hapax stats', or try again", server, f.timeout)
+	case errors.Is(err, oncrpc.ErrAuthTooWeak):
+		return fmt.Errorf("%s demands TLS (AUTH_TOOWEAK); give --tls-ca, over TCP", server)
+	case errors.Is(err, oncrpc.ErrProgUnavail):
+		return fmt.Errorf("%s is an RPC server without the KV program (PROG_UNAVAIL); check --server", server)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("no answer from %s over %s in %v; check --server and the server's --allow, or raise --timeout", server, networkName(f.udp), f.timeout)
+	case errors.Is(err, xdr.ErrBound):
+		return err
+	case errors.Is(err, oncrpc.ErrNotSent) && f.dialer.RPC.TLS != nil:
+		return fmt.Errorf("cannot reach %s with TLS (%w); check --server and the TLS flags of both sides", server, err)
+	case errors.Is(err, oncrpc.ErrNotSent):
+		return fmt.Errorf("cannot reach %s (%w); start a server with 'hapax serve', or check --server", server, err)
+	}
+	return err
+}
