@@ -43,8 +43,9 @@ func TestOnlyADeadServersEntriesGo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := newEmbedded(Service{})
-			bystander := Entry{program, 2, "tcp", "127.0.0.1.0.1", ""}
+			bystander := Entry{program, 2, "tcp", "127.0.0.1.0.1", unknownOwner}
 			for _, e := range append(entriesAt(program, 1, c.old), bystander) {
+				e.Owner = unknownOwner // as our client is, over TCP
 				p.table.set(e)
 			}
 			want := p.table.all()
