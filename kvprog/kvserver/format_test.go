@@ -1,0 +1,42 @@
+package kvserver
+
+import (
+	"os"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+)
+
+// What these files hold is in testdata/format1/README.md.
+func TestFormat1(t *testing.T) {
+	session := kvprog.KVSessionID([]byte("format-1-session"))
+	whole := func(r *rig) {
+		r.equal("clerk 7's reply", r.is(ok, "hello")(r.clerk(7, 3, 0, appending("greeting", ","))), uint64(3))
+		r.is(kvprog.KV_STALE, "")(r.clerk(8, 1, 0, appending("acked", "x")))
+		r.equal("the retried CREATE", r.is(ok, "")(r.KVCreate(r.ctx, creating("lock", "mine", 1))), uint64(2))
+		r.equal("revision", r.is(ok, "hello, world")(r.KVGet(r.ctx, "greeting")), uint64(5))
+		r.is(kvprog.KV_NOENT, "")(r.KVGet(r.ctx, "acked"))
+		r.equal("bytes", r.counter("bytes"), 28)
+		r.equal("writes", r.counter("writes"), 0)
+	}
+
+	t.Run("directory", func(t *testing.T) {
+		dir := t.TempDir()
+		check(os.CopyFS(dir, os.DirFS("../../testdata/format1/data")))
+		r := start(t, Config{Dir: dir})
+		r.equal("the session's reply", r.is(ok, "hello,")(r.slot(session, 1, 1, appending("greeting", " world"))), uint64(5))
+		whole(r)
+		r.equal("the next id", must(r.KVNextID(r.ctx)).ID, uint64(6))
+		r.equal("the next revision", r.is(ok, "")(r.slot(session, 1, 2, putting("k", "v"))), uint64(7))
+	})
+
+	t.Run("backup", func(t *testing.T) {
+		dir, backup := t.TempDir(), must(os.Open("../../testdata/format1/backup.hapax"))
+		defer backup.Close()
+		contents := must(Restore(t.Context(), dir, backup))
+		r := start(t, Config{Dir: dir})
+		r.equal("contents", contents, Contents{Keys: 2, Bytes: 28, Revision: 6})
+		r.is(kvprog.KV_BADSESSION, "")(r.slot(session, 1, 1, appending("greeting", " world")))
+		whole(r)
+	})
+}
