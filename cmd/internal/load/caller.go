@@ -59,7 +59,7 @@ func (c *caller) choose(kind history.Kind) history.Op {
 	case history.ID:
 		op.Key = ""
 	case history.List:
-		op.Key, op.Prefix, op.After = "", c.prefix, op.Key
+		op.Key, op.Prefix, op.After = "", c.Prefix, op.Key
 	case history.Swap:
 		if c.seenKey != "" {
 			op.Key, op.Expect = c.seenKey, c.seenRevision

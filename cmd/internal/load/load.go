@@ -20,6 +20,7 @@ import (
 const (
 	DefaultKeys    = 1000
 	DefaultTimeout = 10 * time.Second
+	defaultPrefix  = "hapax-bench/"
 )
 
 // A Config describes a run. With neither Duration nor Calls, the run lasts
@@ -41,8 +42,10 @@ type Config struct {
 	Rate     int           // calls a second over all connections; 0 for as many as possible
 	Timeout  time.Duration // for one call
 
-	// History, if set, gets every call. The run then uses fresh keys.
+	// History, if set, gets every call.
 	History *history.Recorder
+	// Prefix begins every key. If it is empty, a run with a History takes a fresh one.
+	Prefix string
 	// FirstClient is the history's number for the first caller, for runs that share one.
 	FirstClient int
 	// Progress, if set, is called a few times a second with the calls answered so far.
@@ -87,9 +90,8 @@ func Run(ctx context.Context, config Config) (*Result, error) {
 
 type run struct {
 	Config
-	prefix string
-	keys   []string
-	tally  *tally
+	keys  []string
+	tally *tally
 }
 
 func newRun(c Config) *run {
@@ -100,12 +102,13 @@ func newRun(c Config) *run {
 	if len(c.Mix) == 0 {
 		c.Mix = Mix{history.Put: 1}
 	}
-	r := &run{Config: c, prefix: "hapax-bench/", tally: newTally()}
-	if c.History != nil {
-		r.prefix += rand.Text()[:10] + "/"
+	if c.Prefix == "" && c.History != nil {
+		c.Prefix = defaultPrefix + rand.Text()[:10] + "/"
 	}
+	c.Prefix = cmp.Or(c.Prefix, defaultPrefix)
+	r := &run{Config: c, tally: newTally()}
 	for i := range cmp.Or(c.Keys, DefaultKeys) {
-		r.keys = append(r.keys, fmt.Sprint(r.prefix, i))
+		r.keys = append(r.keys, fmt.Sprint(r.Prefix, i))
 	}
 	return r
 }

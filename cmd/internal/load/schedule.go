@@ -29,9 +29,9 @@ func (r *run) schedule(ctx context.Context, began time.Time) schedule {
 // which it was due, so a stall counts against every call that it delays.
 func (r *run) pace(ctx context.Context, began time.Time, arrivals chan<- time.Time) {
 	defer close(arrivals)
-	for n := int64(0); r.Calls == 0 || n < r.Calls; n++ {
+	for n := int64(1); r.Calls == 0 || n <= r.Calls; n++ {
 		offset := time.Duration(float64(n) / float64(r.Rate) * float64(time.Second))
-		if r.Duration > 0 && max(offset, time.Since(began)) >= r.Duration {
+		if r.Duration > 0 && max(offset, time.Since(began)) > r.Duration {
 			return
 		}
 		due := began.Add(offset)
