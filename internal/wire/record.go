@@ -102,5 +102,13 @@ func (s *Splitter) Begun() bool { return s.begun }
 // The capacity of the slice is the memory that s holds.
 func (s *Splitter) Buffered() []byte { return s.record }
 
+// Reuse offers b, which the caller is done with, as room for the next record that
+// has to be copied.
+func (s *Splitter) Reuse(b []byte) {
+	if len(s.record) == 0 && cap(b) > cap(s.record) {
+		s.record = b[:0]
+	}
+}
+
 // Reset drops the unfinished record. The next byte must begin a new one.
 func (s *Splitter) Reset() { *s = Splitter{Max: s.Max} }
