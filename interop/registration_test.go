@@ -1,0 +1,133 @@
+//go:build linux
+
+package interop
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/internal/testenv"
+)
+
+// registeredAt demands that all six entries, and no others, have the given port; or with "", that there are none.
+func registeredAt(t *testing.T, port string) {
+	t.Helper()
+	listing, want := rpcinfo(t, "-p 127.0.0.1"), 6
+	if port == "" {
+		want = 0
+	}
+	matching := regexp.MustCompile(kv+` +\d +(tcp|udp) +`+port+`\b`).FindAllString(listing, -1)
+	if len(matching) != want || strings.Count(listing, kv) != want {
+		t.Errorf("want %d entries at port %q:\n%s", want, port, listing)
+	}
+}
+
+// followAdvice runs the rpcinfo command that an unregistered server suggests.
+func followAdvice(t *testing.T, s server) {
+	t.Helper()
+	expect(t, rpcinfo(t, s.await(`run: rpcinfo (-a .*)\n`)[0]), allVersionsReady...)
+}
+
+func stop(t *testing.T, s server) {
+	t.Helper()
+	if status := s.end(syscall.SIGTERM); status != 0 {
+		t.Errorf("exit status %d:\n%s", status, s.output())
+	}
+}
+
+func TestALiveServersEntryStays(t *testing.T) {
+	t.Parallel()
+	eachPortmapper(t, func(t *testing.T) {
+		first := serve(t, "auto")
+		second := serve(t, "auto")
+		expect(t, second.output(), "registered to a live server at "+first.address)
+		followAdvice(t, second)
+		expect(t, exits(t, 2, serveCommand(t, "system")), "live server")
+		expect(t, exits(t, 2, serveCommand(t, "embedded")), "111", "address already in use")
+		stop(t, second)
+		registeredAt(t, first.port)
+	})
+}
+
+func TestRegistration(t *testing.T) {
+	t.Parallel()
+	isolated(t, "a dead server's entry is replaced and ours removed", func(t *testing.T) {
+		startRpcbind(t)
+		for _, address := range []string{":7411", "127.0.0.1:7411", "127.0.0.1:7411", "127.0.0.1:7412"} {
+			s := serve(t, "system", "--listen", address)
+			s.end(syscall.SIGKILL)
+			registeredAt(t, s.port)
+		}
+		last := serve(t, "auto")
+		registeredAt(t, last.port)
+		stop(t, last)
+		if listing := rpcinfo(t, ""); strings.Contains(listing, kv) {
+			t.Errorf("after the exit:\n%s", listing)
+		}
+	})
+
+	isolated(t, "a paused server is alive", func(t *testing.T) {
+		startRpcbind(t)
+		paused := serve(t, "auto")
+		check(t, paused.cmd.Process.Signal(syscall.SIGSTOP))
+		expect(t, serve(t, "auto").output(), "live server")
+		registeredAt(t, paused.port)
+	})
+
+	isolated(t, "off registers nothing", func(t *testing.T) {
+		startRpcbind(t)
+		serve(t, "off")
+		registeredAt(t, "")
+	})
+
+	isolated(t, "the embedded portmapper comes back after a kill", func(t *testing.T) {
+		expect(t, exits(t, 2, serveCommand(t, "system")), "no rpcbind")
+		serve(t, "embedded").end(syscall.SIGKILL)
+		s := serve(t, "auto")
+		expect(t, rpcinfo(t, "-s"), kv)
+		registeredAt(t, s.port)
+		stop(t, s)
+		if _, err := os.Lstat("/run/rpcbind.sock"); err == nil {
+			t.Error("the socket outlived the server")
+		}
+	})
+
+	isolated(t, "without privilege", func(t *testing.T) {
+		// The build cache is root's alone, so another user needs a copy.
+		binary, err := os.ReadFile(testenv.Hapax(t))
+		check(t, err)
+		check(t, os.WriteFile("/run/hapax", binary, 0o755))
+		nobody := &syscall.Credential{Uid: 65534, Gid: 65534}
+		asNobody := func(mode string) *process {
+			cmd := command(t, "/run/hapax", serveCommand(t, mode).Args[1:]...)
+			cmd.SysProcAttr.Credential = nobody
+			cmd.Dir = "/"
+			return start(t, cmd)
+		}
+		alone := ready(asNobody("auto"))
+		expect(t, alone.output(), "permission denied")
+		followAdvice(t, alone)
+		if refused := asNobody("embedded"); refused.wait() != 2 {
+			t.Errorf("embedded:\n%s", refused.output())
+		}
+
+		embedded := serve(t, "embedded")
+		rpcinfo := command(t, "rpcinfo", "-d", kv, "1")
+		rpcinfo.SysProcAttr.Credential = nobody
+		exits(t, 1, rpcinfo)
+		registeredAt(t, embedded.port)
+		stop(t, embedded)
+
+		startRpcbind(t)
+		s := ready(asNobody("auto"))
+		registeredAt(t, s.port)
+		stop(t, s)
+		registeredAt(t, "")
+
+		serve(t, "auto").end(syscall.SIGKILL)
+		expect(t, ready(asNobody("auto")).output(), "rpcinfo -d "+kv+" 1")
+	})
+}
