@@ -31,6 +31,9 @@ func (f *flow) dial(ended func(error)) *link {
 		}
 		return nil
 	}
+	if !stream {
+		makeRoom(conn)
+	}
 	f.replies.Add(1)
 	p.running.Go(func() {
 		defer f.replies.Done()

@@ -11,6 +11,10 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc/internal/datagram"
 )
 
+// makeRoom keeps a burst from causing losses that no rule asked for. The system
+// may grant less.
+func makeRoom(socket any) { socket.(*net.UDPConn).SetReadBuffer(4 << 20) }
+
 func (p *Proxy) serveUDP(socket datagram.Socket) {
 	clients := udpClients{proxy: p, byAddress: map[netip.AddrPort]*list.Element{}, writer: socket.NewWriter()}
 	for reader := socket.NewReader(); p.ctx.Err() == nil; {
