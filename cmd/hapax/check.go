@@ -47,6 +47,9 @@ Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
 		if err != nil {
 			return err
 		}
+		if report.Operations == 0 {
+			cmd.PrintErrln("hapax: the history is empty, so the verdict says nothing")
+		}
 		if asJSON {
 			err = printJSON(cmd.OutOrStdout(), report)
 		} else {
