@@ -1,0 +1,154 @@
+package lab
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/internal/testenv"
+)
+
+var update = flag.Bool("update", false, "write the diagram in docs/ afresh")
+
+func runLab(t *testing.T, config Config) Results {
+	t.Helper()
+	config.Executable = testenv.Hapax(t)
+	results, err := Run(t.Context(), config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !results.AsExpected() {
+		t.Error(results)
+	}
+	return results
+}
+
+// outcomes spells each run as its executions, with a ! if it is not linearizable.
+func outcomes(results Results, experiment string) string {
+	var words []string
+	for _, r := range results {
+		if r.Experiment == experiment {
+			words = append(words, strings.TrimPrefix(fmt.Sprintf("%s:%d", r.Variant, r.Executed), ":"))
+			if !r.Linearizable {
+				words[len(words)-1] += "!"
+			}
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func TestLab(t *testing.T) {
+	out := t.TempDir()
+	results := runLab(t, Config{Seed: 1, Out: out})
+
+	t.Run("outcomes", func(t *testing.T) {
+		for experiment, want := range map[string]string{
+			"lost-reply":       "2! 1 1 1",
+			"duplicate":        "2! 1 1 1",
+			"late-copy":        "2! 1 1 1",
+			"new-port":         "2! 2! 1 1",
+			"new-xid":          "2! 2! 1 1",
+			"eviction":         "2! 2! 1 1",
+			"crash":            "2! 2! 1 1",
+			"expiry":           "2! 2! 2! 1",
+			"xid-collision":    "scope-host:0! default:1",
+			"exclusive-create": "no-verifier:1! verifier:1",
+			"ids":              "shards:0! crash:0",
+			"quorum-read":      "no-write-back:1! write-back:3 reader-dies:2 writers-fork:2! writers-ask:3 members-switch:2! members-joint:5",
+			"failover":         "",
+		} {
+			if got := outcomes(results, experiment); got != want {
+				t.Errorf("%s: got %q, want %q", experiment, got, want)
+			}
+		}
+		for i, r := range results[:32] {
+			if r.Sent != 2 || r.Scheme != Schemes[i%4] || r.Unknown != (r.Name() == "expiry-session") {
+				t.Errorf("%+v", r)
+			}
+		}
+	})
+
+	t.Run("files", func(t *testing.T) {
+		page := string(readFile(t, out, ReportFile))
+		if strings.Count(page, "<svg") != len(results) || strings.Contains(page, "<script") || strings.Contains(page, `src=`) {
+			t.Error("the page lacks a diagram, or needs more than itself")
+		}
+		for _, r := range results {
+			ops, err := history.Read(bytes.NewReader(readFile(t, out, r.Name()+".jsonl")))
+			if err != nil || len(ops) == 0 || (history.Check(t.Context(), ops).Verdict == history.Linearizable) != r.Linearizable {
+				t.Errorf("%s: its history of %d operations disagrees (%v)", r.Name(), len(ops), err)
+			}
+			if !bytes.Contains(readFile(t, out, r.Name()+".pcapng"), []byte("forwarded")) {
+				t.Errorf("%s: its capture is empty", r.Name())
+			}
+		}
+		// The server's own account of each copy agrees with the one read off its replies.
+		for name, comment := range map[string]string{
+			"lost-reply-none": "dropped", "lost-reply-drc": "replayed", "duplicate-drc": "waited", "late-copy-clerk": "KV_STALE", "expiry-session": "KV_BADSESSION",
+		} {
+			if !bytes.Contains(readFile(t, out, name+".pcapng"), []byte(comment)) {
+				t.Errorf("%s: no packet is marked %q", name, comment)
+			}
+		}
+	})
+
+	t.Run("diagram in the docs", func(t *testing.T) {
+		drawn, path := readFile(t, out, "lost-reply-drc.svg"), filepath.Join(testenv.Root(t), "docs", "lost-reply.svg")
+		if *update {
+			os.WriteFile(path, drawn, 0o666)
+		}
+		if !slices.Equal(strings.Fields(string(drawn)), strings.Fields(string(readFile(t, path)))) {
+			t.Errorf("%s is out of date: run this test with -update", path)
+		}
+	})
+}
+
+func readFile(t *testing.T, path ...string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(path...))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func TestASurpriseIsReported(t *testing.T) {
+	wrong := lostReply.trials[0]
+	wrong.executed, wrong.linearizable = 1, true
+	result, err := attempt(t.Context(), Config{}, choice{"lost-reply", wrong})
+	if want := "Unexpected: the write ran twice, not once; the history is not linearizable."; err != nil || result.AsExpected || result.Why != want {
+		t.Errorf("got %+v, %v", result, err)
+	}
+}
+
+func TestKeysAndValuesStayText(t *testing.T) {
+	result, err := attempt(t.Context(), Config{}, choice{"lost-reply", trial{scheme: DRC, perform: func(r *run) {
+		c := r.client("<i>", r.usualServer(""))
+		c.do(put("</text><script>", "<img src=x>"))
+		r.observe("%s", c.do(get("</text><script>")).Result)
+	}}})
+	out := t.TempDir()
+	if err != nil || (Results{result}).writeReport(Config{Out: out}) != nil {
+		t.Fatal(err)
+	}
+	page := string(readFile(t, out, ReportFile))
+	for _, markup := range []string{"<i", "<script", "<img"} {
+		if strings.Contains(page, markup) || !strings.Contains(page, "&lt;"+markup[1:]) {
+			t.Errorf("%s is not on the page as text", markup)
+		}
+	}
+}
+
+func TestClockFailsRatherThanWraps(t *testing.T) {
+	c := clock{stamp: stamp{math.MaxUint64 - 1, "A"}}
+	if first, second := c.tick(), c.tick(); first != nil || second == nil || c.count != math.MaxUint64 {
+		t.Errorf("got %v, %v and the count %d", first, second, c.count)
+	}
+}

@@ -1,0 +1,153 @@
+package lab
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/fault"
+)
+
+// A tap watches one proxy. It sees every reply, lost ones too, and every change
+// gives a key a new revision: so a write ran as often as its replies carried a
+// revision that none had before. That needs no help from the server under test.
+type tap struct {
+	*network
+	server  string
+	capture oncrpc.Observer
+}
+
+// A tally is what became of the copies of one write.
+type tally struct{ sent, answered, executed int }
+
+type revision struct {
+	store, key string
+	number     uint64
+}
+
+func (n *network) tap(server string, capture oncrpc.Observer) tap {
+	if server != "" {
+		n.locked(func() { n.diagram.servers = append(n.diagram.servers, server) })
+	}
+	return tap{n, server, capture}
+}
+
+func (n *network) tally(value string) *tally {
+	if n.tallies[value] == nil {
+		n.tallies[value] = &tally{}
+	}
+	return n.tallies[value]
+}
+
+// studyWorst makes the write that ran most often the one under study, or among
+// equals the one sent most often, and leaves only it in the diagram. It returns
+// how many writes ran more than once.
+func (n *network) studyWorst() (repeated int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, value := range slices.Sorted(maps.Keys(n.tallies)) {
+		t, worst := n.tallies[value], n.tally(n.subject)
+		if cmp.Or(t.executed-worst.executed, t.sent-worst.sent) > 0 {
+			n.subject = value
+		}
+		if t.executed > 1 {
+			repeated++
+		}
+	}
+	n.diagram.steps = slices.DeleteFunc(n.diagram.steps, func(s step) bool { return s.about != n.subject })
+	n.over = true
+	return repeated
+}
+
+func (t tap) Closed(peer oncrpc.Peer) {
+	if t.capture != nil {
+		t.capture.Closed(peer)
+	}
+}
+
+func (t tap) Observe(m *oncrpc.Exchange) {
+	if t.capture != nil {
+		t.capture.Observe(m)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	x := t.exchange(callID{m.Peer.Addr, t.server, m.XID}, m.Call)
+	if t.over || x == nil || x.label == "" {
+		return
+	}
+	s := step{from: x.client, to: cmp.Or(t.server, cacheLane), label: x.label, about: x.value}
+	if !x.writes() {
+		s.to = cmp.Or(t.server, storeLane)
+	}
+	switch m.Outcome {
+	case fault.Forwarded:
+	case "dropped", "reset":
+		s.fault, s.stopped = string(m.Outcome), true
+	default:
+		s.fault = string(m.Outcome)
+	}
+	if m.Call == nil {
+		t.sawReply(x, s, m.Reply)
+	} else if !x.unseen {
+		t.sawCall(x, s)
+	}
+}
+
+func (t tap) sawCall(x *exchange, s step) {
+	if x.writes() && !s.stopped {
+		t.tally(x.value).sent += 1 + strings.Count(s.fault, "duplicated")
+	}
+	if x.shown++; x.shown > 1 {
+		s.label = "retry: " + s.label
+	}
+	s.style, s.stopped = callStyle, s.stopped || x.held
+	t.draw(x, s)
+}
+
+func (t tap) sawReply(x *exchange, s step, reply []byte) {
+	result, label := x.decodeAnswer(reply)
+	if x.writes() {
+		t.draw(x, t.count(x, result, s))
+		if t.server != "" && !t.replicated && s.fault == "" && result.Status == kvprog.KV_OK {
+			return // Among several stores, a note of the write says enough.
+		}
+	}
+	s.style, s.from, s.to, s.label = replyStyle, s.to, s.from, label
+	t.draw(x, s)
+}
+
+// count tallies the reply to a write, and returns what the server must have done.
+func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
+	tally, rev := t.tally(x.value), revision{t.server, x.key, result.Entry.Revision}
+	if t.replicated {
+		rev.store = ""
+	}
+	tally.answered++
+	s := step{style: goodStyle, from: call.to, to: call.to, about: x.value}
+	switch {
+	case result.Status != kvprog.KV_OK:
+		s.style, s.label = noteStyle, "does not run"
+	case t.revisions[rev] && x.kind == history.Create:
+		s.label = "knows the verifier"
+	case t.revisions[rev]:
+		s.label = "replays its reply"
+	default:
+		t.revisions[rev] = true
+		tally.executed++
+		s.style, s.to, s.label = runStyle, cmp.Or(t.server, storeLane), "runs"
+		if tally.executed > 1 && (len(t.diagram.servers) < 2 || t.replicated) {
+			s.style, s.label = badStyle, "runs again"
+		}
+	}
+	return s
+}
+
+func (t tap) draw(x *exchange, s step) {
+	if x.drawn {
+		t.diagram.add(s, x.client)
+	}
+}
