@@ -53,7 +53,7 @@ func startServer() (address string, stop func()) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := new(oncrpc.Server)
+	server := &oncrpc.Server{Quick: true}
 	store.Register(server)
 	go server.Serve(listener)
 	return listener.Addr().String(), func() { server.Close(); store.Close() }

@@ -206,7 +206,7 @@ func patient(t *testing.T) context.Context {
 	return ctx
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

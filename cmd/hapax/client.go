@@ -20,7 +20,10 @@ const (
 	defaultAddress = "127.0.0.1:" + defaultPort
 )
 
-var errInterrupted = errors.New("interrupted")
+var (
+	errInterrupted = errors.New("interrupted")
+	errEmptyServer = errors.New("--server has an empty address; give HOST:PORT")
+)
 
 // clientFlags are the flags of every command that calls the KV program.
 type clientFlags struct {
@@ -55,7 +58,9 @@ func (f *clientFlags) resolve() (err error) {
 		return errors.New("--timeout must be above 0")
 	}
 	for i, server := range f.servers {
-		server = strings.TrimSpace(server)
+		if server = strings.TrimSpace(server); server == "" {
+			return errEmptyServer
+		}
 		if _, _, err := net.SplitHostPort(server); err != nil {
 			server = net.JoinHostPort(strings.Trim(server, "[]"), defaultPort)
 		}
@@ -68,6 +73,9 @@ func (f *clientFlags) resolve() (err error) {
 func (f *clientFlags) withClient(work func(*kvprog.Client) error) error {
 	if err := f.resolve(); err != nil {
 		return err
+	}
+	if len(f.servers) == 0 {
+		return errEmptyServer
 	}
 	client, err := f.dialer.NewClient(networkName(f.udp), f.servers...)
 	if err != nil {
@@ -93,7 +101,7 @@ func (f *clientFlags) explain(err error) error {
 	case errors.Is(err, context.Canceled):
 		return errInterrupted
 	case errors.Is(err, kvprog.KV_UNAVAILABLE), errors.Is(err, kvprog.KV_UNKNOWN):
-		return fmt.Errorf("%s has no quorum or no room for another client (KV_UNAVAILABLE for %v); see 'hapax stats', or try again", server, f.timeout)
+		return fmt.Errorf("%s had no quorum, or no room for another client, for %v (KV_UNAVAILABLE); see 'hapax stats', or try again", server, f.timeout)
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
 		return fmt.Errorf("%s demands TLS (AUTH_TOOWEAK); give --tls-ca, over TCP", server)
 	case errors.Is(err, oncrpc.ErrProgUnavail):

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -52,9 +53,27 @@ unreachable server; 3 the outcome is unknown or undecided.`,
 	for _, newCommand := range commands {
 		root.AddCommand(newCommand())
 	}
-	root.InitDefaultCompletionCmd("completion")
+	groupCommands(root)
+	root.InitDefaultCompletionCmd()
 	explainUsage(root)
 	return root
+}
+
+// groupCommands sorts the help by what a reader has come for.
+func groupCommands(root *cobra.Command) {
+	for _, group := range []struct{ title, names string }{
+		{"Run a server:", "serve cluster backup restore stats"},
+		{"Use its keys:", "get put append delete create swap list id"},
+		{"Study retries:", "lab proxy bench check trace"},
+		{"Work with any protocol:", "gen call info"},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(strings.Fields(group.names), cmd.Name()) {
+				cmd.GroupID = group.title
+			}
+		}
+	}
 }
 
 // explainUsage makes every command answer wrong arguments with its usage line,

@@ -28,19 +28,22 @@ func init() { register(func() *cobra.Command { return new(serve).command() }) }
 // serve is one run of "hapax serve". Its flags write straight into the
 // configurations of the parts.
 type serve struct {
-	listen   string
-	drain    time.Duration
-	rpc      oncrpc.Server
-	cache    drc.Config
-	store    kvserver.Config
-	tls      tlsFlags
-	logs     logFlags
+	rpc   oncrpc.Server
+	cache drc.Config
+	store kvserver.Config
+
+	listen  string
+	allow   []string
+	rpcbind rpcbind.Mode
+	tls     tlsFlags
+	scope   string
+	gso     bool
+	drain   time.Duration
+
 	metrics  string
-	allow    []string
-	scope    string
+	logs     logFlags
 	logCalls bool
 	capture  captureFlags
-	rpcbind  rpcbind.Mode
 
 	log      *slog.Logger
 	out      io.Writer // for the lines that say what is served where

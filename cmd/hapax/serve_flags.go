@@ -47,6 +47,7 @@ func (s *serve) addFlags(cmd *cobra.Command) {
 
 	addStoreLimits(flags, &s.store)
 	addTransportLimits(flags, &s.rpc)
+	flags.BoolVar(&s.gso, "udp-gso", true, "give the kernel runs of UDP replies at once; tcpdump on this host shows each run as one datagram")
 	durationVar(flags, &s.drain, "shutdown-timeout", 3*time.Second, "how long to wait at exit for the calls in hand")
 }
 
@@ -69,7 +70,6 @@ func addTransportLimits(flags *pflag.FlagSet, s *oncrpc.Server) {
 	durationVar(flags, &s.IdleTimeout, "idle-timeout", oncrpc.DefaultIdleTimeout, "close a connection that makes no call for so long")
 	durationVar(flags, &s.RecordTimeout, "record-timeout", oncrpc.DefaultRecordTimeout, "close a connection that takes so long over one call or reply")
 	durationVar(flags, &s.Poll, "poll", oncrpc.DefaultPoll, "under load, look for the next call this long before sleeping; 0 turns it off")
-	flags.BoolVar(&s.DisableGSO, "no-gso", false, "send each UDP reply by itself, so that tcpdump on this host shows them apart")
 }
 
 // configure checks the flags, and sets what they do not set directly.
@@ -89,6 +89,7 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 	case s.rpc.MaxDatagramReply < minDatagramReply || s.rpc.MaxDatagramReply > maxDatagramReply:
 		return fmt.Errorf("--udp-max-reply must be %d to %d", minDatagramReply, maxDatagramReply)
 	}
+	s.rpc.DisableGSO = !s.gso
 	if s.rpc.Poll == 0 {
 		s.rpc.Poll = -1
 	}

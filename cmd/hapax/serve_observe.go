@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,9 @@ import (
 	"github.com/hapax-rpc/hapax/kvprog/kvserver"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
+
+// maxMetricsConns keeps the metrics port from using up the server's descriptors.
+const maxMetricsConns = 64
 
 // observe starts what watches the server. With nothing to start, the server has
 // no Observer, and does not even read the clock for a call.
@@ -57,7 +61,15 @@ func (s *serve) serveMetrics(handler http.Handler) error {
 	if err != nil {
 		return listenError("--metrics", s.metrics, err)
 	}
+	var conns atomic.Int64
 	web := &http.Server{
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateNew && conns.Add(1) > maxMetricsConns {
+				conn.Close()
+			} else if state == http.StateClosed {
+				conns.Add(-1)
+			}
+		},
 		Handler:        handler,
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   10 * time.Second,

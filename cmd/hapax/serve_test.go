@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/netip"
 	"os"
@@ -54,6 +55,26 @@ func TestExposedServerWarns(t *testing.T) {
 		s.warnIfExposed(netip.MustParseAddrPort(s.listen).Addr())
 		if strings.Contains(log.String(), "AUTH_SYS proves nothing") != warns {
 			t.Errorf("%s logged %q", flags, log.String())
+		}
+	}
+}
+
+func TestMetricsPortBoundsItsConnections(t *testing.T) {
+	var out strings.Builder
+	s := &serve{metrics: "127.0.0.1:0", log: slog.New(slog.DiscardHandler), out: &out}
+	if err := s.serveMetrics(http.NotFoundHandler()); err != nil {
+		t.Fatal(err)
+	}
+	defer s.cleanUp()
+	for n := 1; n <= maxMetricsConns+1; n++ {
+		conn, err := net.Dial("tcp", strings.Split(out.String(), "/")[2])
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		io.WriteString(conn, "GET / HTTP/1.1\r\nHost: h\r\n\r\n")
+		if _, err := conn.Read(make([]byte, 1)); (err == nil) != (n <= maxMetricsConns) {
+			t.Fatalf("connection %d: %v", n, err)
 		}
 	}
 }
