@@ -12,7 +12,7 @@ import (
 )
 
 // documents go into every archive, beside the program and docs/.
-var documents = []string{"LICENSE", "README.md", "kvprog/kv.x", "packaging/hapax.service"}
+var documents = []string{"LICENSE", "README.md", "kvprog/kv.x", "packaging/hapax.service", "wireshark/kv.lua"}
 
 func copyDocuments(dir string) error {
 	if err := os.CopyFS(filepath.Join(dir, "docs"), os.DirFS("docs")); err != nil {
