@@ -104,18 +104,22 @@ func readCapture(cmd *cobra.Command, name string, options trace.Options) (*trace
 	}
 	bar := progress.Start(screen, "reading", size)
 	defer bar.Stop()
-
-	// Reading through a pipe lets an interrupt end a read that is waiting for input.
-	r, w := io.Pipe()
-	defer r.Close()
-	defer context.AfterFunc(cmd.Context(), func() { w.CloseWithError(errors.New("interrupted")) })()
-	go func() {
-		_, err := io.CopyBuffer(w, io.TeeReader(in, bar), make([]byte, 256<<10))
-		w.CloseWithError(err)
-	}()
-	report, err := trace.Read(r, options)
+	report, err := trace.Read(io.TeeReader(interruptible{cmd.Context(), in}, bar), options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return report, nil
+}
+
+// interruptible is a reader that fails once its context has ended.
+type interruptible struct {
+	ctx context.Context
+	in  io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	if r.ctx.Err() != nil {
+		return 0, errors.New("interrupted")
+	}
+	return r.in.Read(p)
 }
