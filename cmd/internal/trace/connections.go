@@ -16,6 +16,7 @@ type connections struct {
 	byUse   list.List // of *connection, the stalest first
 	held    int
 	scratch []byte // for searching a stream
+	spares  spares
 
 	gaps     int
 	stray    int // RPC streams with bytes that were no message

@@ -36,8 +36,8 @@ func (r *records) write(data []byte, seen sighting) {
 		r.latest = seen
 	}
 	start := len(r.tail) // where the segment begins in data, or -1
+	t := r.conn.table
 	if start > 0 {
-		t := r.conn.table
 		t.scratch = append(append(t.scratch[:0], r.tail...), data...)
 		data, r.tail = t.scratch, r.tail[:0]
 	}
@@ -50,6 +50,12 @@ func (r *records) write(data []byte, seen sighting) {
 				return
 			}
 		}
+		begun := r.splitter.Begun()
+		if !begun && len(data) >= wire.MarkSize {
+			if size, _ := wire.ParseMark(data); size > len(data) {
+				r.splitter.Reuse(t.spares.take(size))
+			}
+		}
 		record, rest, err := r.splitter.Next(data)
 		switch {
 		case err != nil, record == nil && !mayBeMessage(r.splitter.Buffered()):
@@ -59,6 +65,9 @@ func (r *records) write(data []byte, seen sighting) {
 		case record != nil && !r.emit(record, false):
 			r.stray++
 			r.lose()
+		}
+		if begun && record != nil { // so it is no part of data
+			t.spares.put(record)
 		}
 		data = rest
 	}
