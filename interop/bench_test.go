@@ -16,7 +16,7 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
-const callsPerRound = 20_000
+const callsPerRound = 50_000
 
 // BenchmarkClient compares the Go client with libtirpc's, on PUTs of 64 bytes to
 // one server process. Each iteration is a round of each, and the figures are medians:

@@ -92,9 +92,9 @@ func Register(ctx context.Context, s Service) (*Registration, error) {
 	case Off:
 		return s.unregistered("not registered with a portmapper"), nil
 	case System:
-		return s.withSystem(ctx)
+		return advise(s.withSystem(ctx))
 	case Embedded:
-		return s.withEmbedded()
+		return advise(s.withEmbedded())
 	case Auto, "":
 		r, err := s.withEither(ctx)
 		if err != nil {
@@ -103,6 +103,13 @@ func Register(ctx context.Context, s Service) (*Registration, error) {
 		return r, nil
 	}
 	return nil, fmt.Errorf("rpcbind: unknown mode %q", s.Mode)
+}
+
+func advise(r *Registration, err error) (*Registration, error) {
+	if err != nil {
+		return nil, fmt.Errorf("%w; mend that, or choose rpcbind mode auto or off to serve anyway", err)
+	}
+	return r, nil
 }
 
 func (s Service) withEither(ctx context.Context) (*Registration, error) {

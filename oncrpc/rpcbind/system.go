@@ -102,7 +102,7 @@ func (s Service) holds(e Entry) bool {
 }
 
 // lives reports whether e's server still runs. One that takes a connection but
-// does not answer may be paused or busy, so it counts as alive.
+// does not answer may be paused, full or deaf to us, so it counts as alive.
 func lives(ctx context.Context, c *Client, e Entry) bool {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
@@ -110,7 +110,8 @@ func lives(ctx context.Context, c *Client, e Entry) bool {
 	if _, answered := errors.AsType[*oncrpc.Error](err); answered || err == nil {
 		return !servesOther(err)
 	}
-	return transports[e.NetID].network == "tcp" && errors.Is(err, oncrpc.ErrUnanswered)
+	connected := errors.Is(err, oncrpc.ErrUnanswered) || errors.Is(err, oncrpc.ErrNotSent) // a call's errors, not a dial's
+	return connected && transports[e.NetID].network == "tcp"
 }
 
 // withdraw removes the service's entries, but none that another server has made since.

@@ -35,6 +35,7 @@ func TestOnlyADeadServersEntriesGo(t *testing.T) {
 		replaced bool
 	}{
 		"live":                      {serveProgram(t, program), false},
+		"turns us away":             {serve(t, &oncrpc.Server{Allow: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}), false},
 		"paused":                    {silent(t), false},
 		"port went to another":      {serveProgram(t, program+1), true},
 		"port went to the newcomer": {ours, true},
