@@ -76,6 +76,13 @@ func TestPairing(t *testing.T) {
 				s.udp(server, alice, encode(&wire.Reply{XID: 1, Verf: wire.Auth{Flavor: rpcsecGSS, Body: words(seq)}, Results: wrapped}))
 			}
 		}, counts{calls: 2, replies: 2, retransmissions: 1}},
+		"datagrams that segmentation offload has joined": {func(s *scene) {
+			s.udp(alice, server, slices.Concat(callOf(1001, "12345678"), callOf(1002, "12345678"), callOf(1003, "last")))
+			s.udp(server, alice, slices.Concat(replyOf(1003, ""), replyOf(1001, ""), replyOf(1002, "")))
+		}, counts{calls: 3, replies: 3}},
+		"messages as the data of others": {func(s *scene) {
+			s.exchange(alice, 1, string(callOf(0x5eed0000, "")), string(replyOf(2, "")))
+		}, counts{calls: 1, replies: 1}},
 		"a retry on a new connection": {func(s *scene) {
 			c, srv := s.connect(alice, server, 100)
 			c.send(callOf(1, "args"))

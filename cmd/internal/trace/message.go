@@ -28,6 +28,10 @@ const (
 	gssPrivacy   = 3
 )
 
+// isHeader reports whether the two words after an XID are those of a message:
+// CALL and version 2, or REPLY and accepted or denied.
+func isHeader(words uint64) bool { return words == wire.Version || words&^1 == 1<<32 }
+
 // mayBeMessage reports whether a message can begin with head.
 func mayBeMessage(head []byte) bool {
 	_, err := wire.ParseCall(head)

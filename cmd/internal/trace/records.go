@@ -99,13 +99,13 @@ func (r *records) lose() {
 // where data must be searched again when more has come.
 func (r *records) search(data []byte, segmentStart int) (at int, found bool) {
 	for ; at+probeSize <= len(data); at++ {
-		// After the mark and the XID: CALL and version 2, or REPLY and 0 or 1.
-		// So a larger byte there rules out this place and the next six.
+		// The first seven bytes that isHeader looks at are 0 or 1, so a larger
+		// one rules out this place and the next six.
 		if data[at+14] > 1 {
 			at += 6
 			continue
 		}
-		if kind := binary.BigEndian.Uint64(data[at+8:]); kind != wire.Version && kind&^1 != 1<<32 {
+		if !isHeader(binary.BigEndian.Uint64(data[at+8:])) {
 			continue
 		}
 		size, last := wire.ParseMark(data[at:])

@@ -107,7 +107,7 @@ func (t *tracer) add(f *frame) {
 	case p.tcp:
 		t.conns.add(&p)
 	default:
-		t.calls.add(&message{route: p.route, sighting: p.sighting, bytes: p.payload, cut: p.missing > 0})
+		t.calls.addDatagram(&p)
 	}
 }
 
