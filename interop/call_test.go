@@ -10,7 +10,10 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -33,6 +36,10 @@ func TestCallWithRpcbindsOwnSpec(t *testing.T) {
 		expect(t, call("RPCBPROC_GETADDR", binding(9)), `"127.0.0.1.28.243"`)
 		expect(t, call("RPCBPROC_GETVERSADDR", binding(9)), `""`)
 		expect(t, call("RPCBPROC_GETVERSADDR", binding(2)), `"127.0.0.1.28.243"`)
+		before := time.Now().Unix() - 1 // rpcbind reads a coarser clock
+		if now, _ := strconv.ParseInt(strings.TrimSpace(call("RPCBPROC_GETTIME")), 10, 64); now < before || now > time.Now().Unix() {
+			t.Errorf("the portmapper's time is %d", now)
+		}
 		expect(t, call("RPCBPROC_GETSTAT"), `{"prog":536890198,"vers":2,"success":1,"failure":0,"netid":"tcp",`)
 	})
 }
