@@ -1,14 +1,12 @@
 package rpcbind
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"time"
 )
@@ -31,18 +29,6 @@ const (
 	// Off registers nothing.
 	Off Mode = "off"
 )
-
-// MarshalText returns the mode's name.
-func (m Mode) MarshalText() ([]byte, error) { return []byte(cmp.Or(m, Auto)), nil }
-
-// UnmarshalText accepts the name of a mode, so that a Mode can be a flag.
-func (m *Mode) UnmarshalText(text []byte) error {
-	if !slices.Contains([]Mode{Auto, System, Embedded, Off}, Mode(text)) {
-		return errors.New("want one of auto, system, embedded, off")
-	}
-	*m = Mode(text)
-	return nil
-}
 
 // A Service is a program that listens on one port, over both TCP and UDP.
 type Service struct {
