@@ -102,6 +102,7 @@ func TestWrongArgumentsAreNamed(t *testing.T) {
 		{"TAG", `"ab"`, "argument: want exactly 3 bytes, not 2"},
 		{"FEW", `[1,2,3]`, "argument: want at most 2 elements, not 3"},
 		{"PAIR", `[1,null]`, "argument[1]: want a whole number"},
+		{"PAIR", "[1,\r\n 2,\r\n]", "argument: line 3: not JSON"},
 		{"PAIR", `[1,`, "argument: not JSON (it ends too soon)"},
 		{"NODE", `{"n":1,"next":{"n":2,"next":{}}}`, "argument.next.next.n: missing"},
 		{"NODE", `{"n":1,"nxet":null}`, "argument.nxet: no such field; node has n, next"},

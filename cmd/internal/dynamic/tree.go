@@ -21,8 +21,17 @@ func parseJSON(text string) (any, error) {
 	if !utf8.ValidString(text) {
 		return nil, errors.New(`not UTF-8 (write other bytes as {"hex":"ff"})`)
 	}
-	tokens := json.NewDecoder(strings.NewReader(strings.TrimPrefix(text, "\ufeff")))
+	text = strings.TrimPrefix(text, "\ufeff")
+	tokens := json.NewDecoder(strings.NewReader(text))
 	tokens.UseNumber()
+	tree, err := buildTree(tokens)
+	if err != nil && strings.Contains(text, "\n") {
+		return nil, fmt.Errorf("line %d: %w", 1+strings.Count(text[:tokens.InputOffset()], "\n"), err)
+	}
+	return tree, err
+}
+
+func buildTree(tokens *json.Decoder) (any, error) {
 	root := &array{}
 	open := []any{root}
 	for len(open) > 1 || len(root.elements) == 0 {
