@@ -1,5 +1,6 @@
 // Package datagram reads and writes UDP in batches: with recvmmsg and sendmmsg
-// on Linux, and elsewhere in batches of one.
+// on Linux, and elsewhere in batches of one. The build tag "portable" takes the
+// second way on Linux too, so that it can be tested there.
 package datagram
 
 import (

@@ -1,3 +1,5 @@
+//go:build !portable
+
 package datagram
 
 import (
@@ -98,7 +100,10 @@ func calledAddress(control []byte, called netip.Addr) netip.Addr {
 		switch control = rest; {
 		case err != nil:
 		case h.Level == unix.SOL_IP && h.Type == unix.IP_PKTINFO && len(body) >= unix.SizeofInet4Pktinfo:
-			return netip.AddrFrom4([4]byte(body[4:]))
+			if own := netip.AddrFrom4([4]byte(body[4:])); !own.IsUnspecified() {
+				return own
+			}
+			return netip.AddrFrom4([4]byte(body[8:])) // it arrived before we asked for packet info
 		case h.Level == unix.SOL_IPV6 && h.Type == unix.IPV6_PKTINFO && len(body) >= unix.SizeofInet6Pktinfo:
 			called = netip.AddrFrom16([16]byte(body)).Unmap()
 		}
