@@ -86,8 +86,12 @@ func (c *Client) encode(p *pending, args func(*xdr.Encoder)) error {
 	if header.EncodeXDR(&p.call); args != nil {
 		args(&p.call)
 	}
-	if c.transport == UDP && p.call.Len() > datagram.MaxSize {
-		p.call.Fail(fmt.Errorf("%w: %d bytes do not fit a datagram", ErrTooLarge, p.call.Len()))
+	limit := c.dialer.MaxRecord
+	if c.transport == UDP {
+		limit = datagram.MaxSize
+	}
+	if p.call.Len() > limit {
+		p.call.Fail(fmt.Errorf("%w: %d bytes, and the limit on %v is %d", ErrTooLarge, p.call.Len(), c.transport, limit))
 	}
 	return errors.Join(c.invalid, p.call.Err())
 }

@@ -50,7 +50,7 @@ type Dialer struct {
 	// DisableGSO is as for a [Server].
 	DisableGSO bool
 
-	// MaxRecord bounds a reply on a stream. Zero means DefaultMaxRecord.
+	// MaxRecord bounds a call or a reply on a stream. Zero means DefaultMaxRecord.
 	MaxRecord int
 }
 

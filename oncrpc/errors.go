@@ -16,7 +16,7 @@ var (
 	ErrUnanswered = errors.New("call was not answered, and may have run")
 )
 
-// ErrTooLarge is the cause when a call does not fit a datagram, or a reply passes
+// ErrTooLarge is the cause when a call does not fit a datagram, or a call or reply passes
 // [Dialer.MaxRecord].
 var ErrTooLarge = errors.New("message is too large")
 

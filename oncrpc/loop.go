@@ -67,15 +67,21 @@ func (l *loop) size() int {
 
 func (l *loop) add(c *conn) bool {
 	id := int32(c.peer.Conn)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if c.closed || l.conns == nil || l.conns[id] != nil || l.set.Add(c.raw, id) != nil {
+	if l.set.Add(c.raw, id) != nil {
 		return false
 	}
-	l.conns[id], c.loop = c, l
-	return true
+	c.mu.Lock()
+	l.mu.Lock()
+	ok := !c.closed && l.conns != nil && l.conns[id] == nil
+	if ok {
+		l.conns[id], c.loop = c, l
+	}
+	l.mu.Unlock()
+	c.mu.Unlock()
+	if !ok {
+		l.set.Remove(c.raw)
+	}
+	return ok
 }
 
 // leaveLoop takes c out of its loop, if it has one.
