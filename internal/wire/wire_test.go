@@ -1,0 +1,119 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+// split feeds a stream to a Splitter in pieces of the given size.
+func split(stream []byte, piece, limit int) (records [][]byte, err error) {
+	s := Splitter{Max: limit}
+	for data := range slices.Chunk(stream, piece) {
+		for len(data) > 0 {
+			var record []byte
+			if record, data, err = s.Next(data); err != nil {
+				return records, err
+			}
+			if record != nil {
+				records = append(records, record)
+			}
+		}
+	}
+	return records, nil
+}
+
+func fragment(stream, body []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(stream, uint32(len(body))), body...)
+}
+
+func TestAnyFragmentationGivesTheSameRecords(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 500 {
+		var stream []byte
+		want := make([][]byte, 1+random.IntN(4))
+		for i := range want {
+			want[i] = make([]byte, random.IntN(41))
+			for j := range want[i] {
+				want[i][j] = byte(random.Uint32())
+			}
+			rest := want[i]
+			for random.IntN(3) > 0 {
+				n := random.IntN(len(rest) + 1)
+				stream, rest = fragment(stream, rest[:n]), rest[n:]
+			}
+			stream = AppendRecord(stream, rest)
+		}
+		if got, err := split(stream, 1+random.IntN(len(stream)), 40); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("%x gave %x, %v", stream, got, err)
+		}
+	}
+}
+
+func TestTheLimitIsOnTheSumOfFragments(t *testing.T) {
+	stream := AppendRecord(fragment(nil, make([]byte, 6)), make([]byte, 5))
+	if _, err := split(stream[:14], 100, 10); !errors.Is(err, ErrRecordTooLarge) {
+		t.Errorf("the marks of 11 bytes gave %v", err)
+	}
+	if records, err := split(stream, 100, 11); len(records) != 1 {
+		t.Errorf("a record at the limit gave %v", err)
+	}
+}
+
+func TestMemoryFollowsTheBytesReceived(t *testing.T) {
+	s := Splitter{Max: 2 << 20}
+	if s.Next(AppendRecord(nil, make([]byte, 2<<20))[:104]); !s.Begun() || len(s.Buffered()) != 100 || cap(s.Buffered()) > 200 {
+		t.Errorf("100 bytes hold %d", cap(s.Buffered()))
+	}
+}
+
+func FuzzSplitter(f *testing.F) {
+	f.Add(AppendRecord(fragment(AppendRecord(nil, nil), []byte("ab")), []byte("c")), uint8(2))
+	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
+		whole, wholeErr := split(stream, len(stream)+1, 64)
+		pieces, piecesErr := split(stream, int(piece)+1, 64)
+		if !reflect.DeepEqual(whole, pieces) || (wholeErr == nil) != (piecesErr == nil) {
+			t.Fatalf("whole: %x, %v; in pieces: %x, %v", whole, wholeErr, pieces, piecesErr)
+		}
+	})
+}
+
+// FuzzMessage checks that whatever parses means the same once written and parsed again.
+func FuzzMessage(f *testing.F) {
+	for _, seed := range []xdr.Marshaler{
+		&Call{XID: 1, Cred: Auth{1, []byte("abcde")}, Args: []byte("args")},
+		&Reply{Results: []byte("four")},
+		&Reply{Status: ProgMismatch, Low: 1, High: 3},
+		&Reply{Denied: true, Status: AuthError, Auth: 5},
+	} {
+		b, _ := xdr.Append(nil, seed)
+		f.Add(b)
+	}
+	f.Fuzz(func(t *testing.T, message []byte) {
+		message = message[:len(message)&^3]
+		if call, err := ParseCall(message); err == nil {
+			b, _ := xdr.Append(nil, &call)
+			if again, err := ParseCall(b); err != nil || !reflect.DeepEqual(call, again) {
+				t.Fatalf("%+v became %+v, %v", call, again, err)
+			}
+		}
+		if reply, err := ParseReply(message); err == nil {
+			b, _ := xdr.Append(nil, &reply)
+			if again, err := ParseReply(b); err != nil || !reflect.DeepEqual(reply, again) {
+				t.Fatalf("%+v became %+v, %v", reply, again, err)
+			}
+		}
+	})
+}
+
+func TestAppendSuccessIsTheGeneralEncoding(t *testing.T) {
+	if want, _ := xdr.Append(nil, &Reply{XID: 9}); !bytes.Equal(AppendSuccess(nil, 9), want) {
+		t.Errorf("got %x, want %x", AppendSuccess(nil, 9), want)
+	}
+}
