@@ -1,0 +1,212 @@
+package oncrpc_test
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+func TestMaxRecord(t *testing.T) {
+	each(t, streams, func(t *testing.T, network string, s *oncrpc.Server) {
+		r := start(t, s)
+		p := r.dial(network)
+		p.send(message(1, procNull, zeros[:oncrpc.DefaultMaxRecord-40]))
+		p.expect(1)
+		p.write(slices.Concat(records(message(2, procNull, nil)), word(1<<31|oncrpc.DefaultMaxRecord+1)))
+		p.expect(2)
+		p.expectClose()
+		if r.log.count("too large") != 1 {
+			t.Error("the log does not say why")
+		}
+	})
+}
+
+func TestMaxConns(t *testing.T) {
+	r := start(t, &oncrpc.Server{MaxConns: 2})
+	first, second := r.dial("tcp"), r.dial("tcp")
+	first.ping()
+	second.ping()
+	r.dial("tcp").expectClose()
+	first.Close()
+	eventually(t, "a place is free", func() bool { return r.Stats().Conns == 1 })
+	r.dial("tcp").ping()
+	second.ping()
+}
+
+func TestMaxCalls(t *testing.T) {
+	r := start(t, &oncrpc.Server{MaxCalls: 8})
+	p := r.dial("udp")
+	for xid := range uint32(8) {
+		p.send(message(xid, procBlock, opaque("")))
+		<-r.entered
+	}
+	if err := r.client("tcp", oncrpc.Dialer{}).Call(bounded(t), proc(procNull), nil, nil); !errors.Is(err, oncrpc.ErrSystem) {
+		t.Errorf("a ninth call, on TCP, got %v", err)
+	}
+	c := r.client("udp", oncrpc.Dialer{Retransmit: time.Millisecond})
+	done := inBackground(func() error { return c.Call(bounded(t), proc(procNull), nil, nil) })
+	eventually(t, "a ninth call, on UDP, is dropped", func() bool { return r.log.count("too many calls") > 1 })
+	r.open()
+	must(t, <-done)
+}
+
+func TestOneConnectionGetsAQuarterOfTheCalls(t *testing.T) {
+	each(t, streams, func(t *testing.T, network string, s *oncrpc.Server) {
+		s.MaxCalls = 16
+		r := start(t, s)
+		p := r.dial(network)
+		p.send(slices.Repeat([][]byte{message(1, procBlock, opaque(""))}, 100)...)
+		eventually(t, "four calls run", func() bool { return len(r.entered) >= 4 })
+		if r.dial(network).ping(); len(r.entered) != 4 {
+			t.Errorf("%d calls run", len(r.entered))
+		}
+		r.open()
+		for range 100 {
+			p.expect(1)
+		}
+	})
+}
+
+func TestAClientThatDoesNotReadIsHeldBackAndLosesNothing(t *testing.T) {
+	for _, network := range streams {
+		r := start(t, &oncrpc.Server{Quick: true})
+		p := r.dial(network)
+		p.send(slices.Repeat([][]byte{message(1, procZeros, word(1<<20))}, 100)...)
+		eventually(t, "replies wait", func() bool { return r.Stats().Buffered > 0 })
+		for range 2 * runtime.GOMAXPROCS(0) {
+			r.dial(network).ping()
+		}
+		if held := r.Stats().Buffered; held > 2<<20 {
+			t.Errorf("%s: the server holds %d bytes", network, held)
+		}
+		for range 100 {
+			p.expect(1)
+		}
+		eventually(t, "nothing is held", func() bool { return r.Stats().Buffered == 0 })
+	}
+}
+
+func TestMaxBufferedClosesTheLongestStalled(t *testing.T) {
+	r := start(t, &oncrpc.Server{Quick: true, MaxBuffered: 4 << 20})
+	record := records(message(1, procNull, zeros[:1<<20-40]))
+	var stalled []*peer
+	for i := range 4 {
+		stalled = append(stalled, r.dial("tcp"))
+		stalled[i].write(record[:len(record)-1])
+		eventually(t, "it is buffered", func() bool { return r.Stats().Buffered == (i+1)<<20 })
+	}
+	if r.Stats().Conns != 4 {
+		t.Fatal("a connection was closed at the limit, not past it")
+	}
+	newcomer := r.dial("tcp")
+	newcomer.write(record)
+	newcomer.expect(1)
+	stalled[0].expectClose()
+	stalled[3].write(record[len(record)-1:])
+	stalled[3].expect(1)
+}
+
+func TestClientsThatNeverReadCannotTakeTheMemory(t *testing.T) {
+	each(t, []string{"unix"}, func(t *testing.T, network string, s *oncrpc.Server) {
+		s.MaxBuffered = 8 << 20
+		r := start(t, s)
+		for range 40 {
+			r.dial(network).send(message(1, procZeros, word(1<<20)), message(2, procZeros, word(1<<20)))
+		}
+		eventually(t, "most are closed", func() bool {
+			stats := r.Stats()
+			return r.log.count("to free memory") > 0 && stats.Conns <= 8 && stats.Buffered <= s.MaxBuffered
+		})
+		if _, err := echo(bounded(t), r.client(network, oncrpc.Dialer{}), procEcho, strings.Repeat("x", 1<<20)); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestAnnouncedRecordsCostNothing(t *testing.T) {
+	r := start(t, &oncrpc.Server{Quick: true})
+	inUse := func() int {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int(m.HeapInuse + m.StackInuse)
+	}
+	const conns = 1000
+	before := inUse()
+	for range conns {
+		r.dial("tcp").write(append(word(1<<31|oncrpc.DefaultMaxRecord), 0))
+	}
+	eventually(t, "all are read", func() bool { return r.Stats().Buffered >= 2*conns })
+	if grown := inUse() - before; grown > 20<<20 || r.Stats().Conns != conns {
+		t.Errorf("%d stalled connections take %d MiB", r.Stats().Conns, grown>>20)
+	}
+}
+
+// closesAt checks that the server's one connection lasts exactly so long.
+func closesAt(t *testing.T, r *rig, d time.Duration) {
+	t.Helper()
+	time.Sleep(d - time.Millisecond)
+	if synctest.Wait(); r.Stats().Conns != 1 {
+		t.Fatalf("closed before %v", d)
+	}
+	time.Sleep(time.Millisecond)
+	if synctest.Wait(); r.Stats().Conns != 0 {
+		t.Fatalf("still open after %v", d)
+	}
+}
+
+func TestTimeouts(t *testing.T) {
+	for name, test := range map[string]func(*testing.T, *rig, *peer){
+		"idle": func(t *testing.T, r *rig, p *peer) {
+			time.Sleep(oncrpc.DefaultIdleTimeout / 2)
+			p.ping()
+			closesAt(t, r, oncrpc.DefaultIdleTimeout)
+		},
+		"a running call is not idleness": func(t *testing.T, r *rig, p *peer) {
+			p.send(message(1, procBlock, opaque("")))
+			time.Sleep(3 * oncrpc.DefaultIdleTimeout)
+			r.open()
+			p.expect(1)
+		},
+		"a record that trickles": func(t *testing.T, r *rig, p *peer) {
+			p.write(word(1<<31 | 100))
+			time.Sleep(oncrpc.DefaultRecordTimeout / 2)
+			p.write([]byte{0})
+			closesAt(t, r, oncrpc.DefaultRecordTimeout/2)
+		},
+		"each record has its own time": func(t *testing.T, r *rig, p *peer) {
+			record := records(message(1, procNull, nil))
+			p.write(record[:9])
+			for range 5 {
+				time.Sleep(oncrpc.DefaultRecordTimeout - time.Second)
+				p.write(slices.Concat(record[9:], record[:9]))
+				p.expect(1)
+			}
+		},
+		"replies that are not taken": func(t *testing.T, r *rig, p *peer) {
+			p.send(message(1, procNull, nil))
+			closesAt(t, r, oncrpc.DefaultRecordTimeout)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, &oncrpc.Server{})
+				test(t, r, r.listenOnPipes()())
+			})
+		})
+	}
+}
+
+func TestTimeoutsOnRealSockets(t *testing.T) {
+	start(t, &oncrpc.Server{IdleTimeout: time.Millisecond}).dial("tcp").expectClose()
+	p := start(t, &oncrpc.Server{RecordTimeout: time.Millisecond}).dial("tcp")
+	p.write(wire.AppendRecord(nil, zeros[:40])[:10])
+	p.expectClose()
+}

@@ -1,0 +1,105 @@
+//go:build linux && !portable
+
+package oncrpc_test
+
+import (
+	"context"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+func TestAWildcardSocketAnswersFromTheAddressThatWasCalled(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	for _, wildcard := range []string{"0.0.0.0:0", "[::]:0"} {
+		r := newRig(t, &oncrpc.Server{Quick: true}).listen(wildcard)
+		r.open()
+		_, port, _ := net.SplitHostPort(r.address["udp"])
+		hosts := []string{"127.0.0.7"}
+		if wildcard[0] == '[' {
+			hosts = append(hosts, "::1")
+		}
+		for _, host := range hosts {
+			r.address["udp"] = net.JoinHostPort(host, port)
+			p := r.dial("udp") // connected, so it hears no other address
+			p.ping()
+			p.send(message(1, procBlock, opaque("")))
+			p.expect(1)
+		}
+	}
+}
+
+func TestAReservedPort(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	s := &oncrpc.Server{}
+	s.Handle(1, 1, oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
+		if call.Peer.Addr.Port() >= 1024 {
+			return oncrpc.ErrAuthTooWeak
+		}
+		return nil
+	}))
+	r := start(t, s)
+	for _, network := range []string{"udp", "tcp"} {
+		for _, reserved := range []bool{true, false} {
+			err := r.client(network, oncrpc.Dialer{ReservedPort: reserved}).Call(bounded(t), oncrpc.Proc{Program: 1, Version: 1}, nil, nil)
+			if (err == nil) != reserved {
+				t.Errorf("%s, reserved=%v: got %v", network, reserved, err)
+			}
+		}
+	}
+}
+
+func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
+	if !testenv.Isolate(t) { // for a process of its own
+		return
+	}
+	r := start(t, &oncrpc.Server{})
+	established := r.dial("tcp")
+	established.ping()
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 64, Max: 64}))
+	var hoard []*os.File
+	for f, err := os.Open(os.DevNull); err == nil; f, err = os.Open(os.DevNull) {
+		hoard = append(hoard, f)
+	}
+	hoard[0].Close()
+	var waiting *peer
+	eventually(t, "the last descriptor is ours", func() bool {
+		conn, err := net.Dial("tcp", r.address["tcp"])
+		if err == nil {
+			waiting = newPeer(t, conn)
+		}
+		return err == nil
+	})
+	eventually(t, "accept fails", func() bool { return r.log.count("too many open files") > 0 })
+	established.ping()
+	for _, f := range hoard {
+		f.Close()
+	}
+	waiting.ping()
+}
+
+func TestACallAllocatesNothingAtEitherEnd(t *testing.T) {
+	testenv.CountsAllocations(t)
+	each(t, networks, func(t *testing.T, network string, s *oncrpc.Server) {
+		cred := oncrpc.Cred{Flavor: oncrpc.AuthSys, Machine: "box", GIDs: []uint32{1, 2}}
+		c, ctx := start(t, s).client(network, oncrpc.Dialer{Cred: cred, Retransmit: time.Minute}), bounded(t)
+		call := func() {
+			must(t, c.Call(ctx, proc(procEcho),
+				func(e *xdr.Encoder) { e.Opaque(zeros[:100], 100) },
+				func(d *xdr.Decoder) { d.Borrow(); d.Opaque(100) }))
+		}
+		if n := testing.AllocsPerRun(500, call); n > 0 {
+			t.Errorf("%v allocations a call", n)
+		}
+	})
+}

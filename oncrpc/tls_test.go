@@ -1,0 +1,131 @@
+package oncrpc_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+func withTLS(t *testing.T, s *oncrpc.Server) (*oncrpc.Server, *testenv.Authority) {
+	ca := testenv.NewAuthority(t)
+	s.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Issue(t, "server").Certificate}}
+	return s, ca
+}
+
+func probe(procedure uint32) []byte {
+	b, _ := xdr.Append(nil, &wire.Call{XID: 9, Program: program, Version: version, Procedure: procedure, Cred: wire.Auth{Flavor: 7}})
+	return b
+}
+
+func (p *peer) expectRefusal(want oncrpc.AuthStatus) {
+	p.t.Helper()
+	if reply, _ := wire.ParseReply(p.receive()); !reply.Denied || reply.Auth != uint32(want) {
+		p.t.Errorf("got %+v, want %v", reply, want)
+	}
+}
+
+func TestTLSBeginsAsTheRFCSays(t *testing.T) {
+	each(t, streams, func(t *testing.T, network string, s *oncrpc.Server) {
+		s, ca := withTLS(t, s)
+		plain := start(t, s).dial(network)
+		plain.send(probe(0))
+		want := "\x00\x00\x00\x09\x00\x00\x00\x01\x00\x00\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x08STARTTLS" + "\x00\x00\x00\x00"
+		if got := plain.receive(); string(got) != want {
+			t.Fatalf("the probe got %q", got)
+		}
+		conn := tls.Client(plain.Conn, &tls.Config{RootCAs: ca.Pool, ServerName: "localhost", NextProtos: []string{"sunrpc"}})
+		secure := newPeer(t, conn)
+		secure.send(message(1, procEcho, opaque("secret")))
+		if got := secure.expect(1); !bytes.Equal(got, opaque("secret")) {
+			t.Errorf("got %q", got)
+		}
+		if state := conn.ConnectionState(); state.Version != tls.VersionTLS13 || state.NegotiatedProtocol != "sunrpc" {
+			t.Errorf("agreed on %x, %q", state.Version, state.NegotiatedProtocol)
+		}
+		secure.send(probe(0))
+		secure.expectRefusal(oncrpc.AuthBadCred)
+	})
+}
+
+func TestTLSRefusesOlderVersions(t *testing.T) {
+	s, ca := withTLS(t, &oncrpc.Server{})
+	p := start(t, s).dial("tcp")
+	p.send(probe(0))
+	p.expect(9)
+	if tls.Client(p.Conn, &tls.Config{RootCAs: ca.Pool, ServerName: "localhost", MaxVersion: tls.VersionTLS12}).Handshake() == nil {
+		t.Error("TLS 1.2 was accepted")
+	}
+}
+
+func TestClearTextIsTooWeakForAServerWithACertificate(t *testing.T) {
+	s, _ := withTLS(t, &oncrpc.Server{})
+	r := start(t, s)
+	for _, network := range networks {
+		p := r.dial(network)
+		p.ping()
+		p.send(message(1, procEcho, opaque("")))
+		p.expectRefusal(oncrpc.AuthTooWeak)
+		p.send(probe(procEcho))
+		p.expectRefusal(oncrpc.AuthBadCred)
+	}
+	p := r.dial("udp")
+	p.send(probe(0))
+	p.expectRefusal(oncrpc.AuthBadCred)
+}
+
+func TestBytesBehindTheProbeNeverRun(t *testing.T) {
+	s, _ := withTLS(t, &oncrpc.Server{Quick: true})
+	p := start(t, s).dial("tcp")
+	p.send(probe(0), message(1, procNull, nil))
+	p.expect(9)
+	p.expectClose()
+}
+
+func TestMutualTLS(t *testing.T) {
+	s, ca := withTLS(t, &oncrpc.Server{})
+	s.TLS.ClientAuth, s.TLS.ClientCAs = tls.RequireAndVerifyClientCert, ca.Pool
+	s.Handle(program, 3, oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
+		call.Reply.String(call.Peer.TLS.PeerCertificates[0].Subject.CommonName, 99)
+		return nil
+	}))
+	r := start(t, s)
+
+	config := &tls.Config{RootCAs: ca.Pool, Certificates: []tls.Certificate{ca.Issue(t, "tenant").Certificate}}
+	c, name := r.client("tcp", oncrpc.Dialer{TLS: config}), ""
+	must(t, c.Call(bounded(t), oncrpc.Proc{Program: program, Version: 3, Procedure: 1}, nil, func(d *xdr.Decoder) { name = d.String(99) }))
+	large := strings.Repeat("x", 1<<20)
+	if got, err := echo(bounded(t), c, procEcho, large); name != "tenant" || got != large {
+		t.Errorf("the server saw %q, and echoed %d bytes: %v", name, len(got), err)
+	}
+
+	_, err := echo(bounded(t), r.client("tcp", oncrpc.Dialer{TLS: &tls.Config{RootCAs: ca.Pool}}), procBlock, "")
+	if !errors.Is(err, oncrpc.ErrNotSent) || !strings.Contains(err.Error(), "certificate required") {
+		t.Errorf("a client without a certificate got %v", err)
+	}
+}
+
+func TestAClientNeverGoesOnWithoutTLS(t *testing.T) {
+	s, ca := withTLS(t, &oncrpc.Server{})
+	secure, plain := start(t, s), start(t, &oncrpc.Server{})
+	trusting := oncrpc.Dialer{TLS: &tls.Config{RootCAs: ca.Pool}}
+	for why, c := range map[string]*oncrpc.Client{
+		"does not offer it": plain.client("tcp", trusting),
+		"not UDP":           secure.client("udp", trusting),
+		"unknown authority": secure.client("tcp", oncrpc.Dialer{TLS: &tls.Config{RootCAs: testenv.NewAuthority(t).Pool}}),
+	} {
+		if _, err := echo(bounded(t), c, procBlock, ""); !errors.Is(err, oncrpc.ErrNotSent) || !strings.Contains(err.Error(), why) {
+			t.Errorf("got %v, want %q", err, why)
+		}
+	}
+	if len(plain.entered)+len(secure.entered) > 0 {
+		t.Error("a call ran")
+	}
+}
