@@ -148,8 +148,11 @@ func TestSlowCallIsWrittenInItsPlace(t *testing.T) {
 		clear(slow.Call) // the server uses its buffers again
 
 		time.Sleep(holdTime + 2*tick) // without a Close
-		calls := readBack(t, out.bytes()).Retried[0].Calls
-		if calls[0].Comment != "executed" || calls[1].Comment != "waited" {
+		retried := readBack(t, out.bytes()).Retried
+		if len(retried) != 1 {
+			t.Fatalf("%d calls were retried", len(retried))
+		}
+		if calls := retried[0].Calls; calls[0].Comment != "executed" || calls[1].Comment != "waited" {
 			t.Errorf("the copies are %+v", calls)
 		}
 	})

@@ -100,11 +100,10 @@ func (l *replyLog) keep(reply []byte) int64 {
 	if len(reply) > maxDecoded {
 		return -1
 	}
-	if l.ring == nil {
-		l.ring = make([]byte, replyLogSize+maxDecoded) // the last reply of a lap runs over
-	}
 	place := l.end
-	copy(l.ring[place%replyLogSize:], reply)
+	// The ring grows on its first lap, and when the last reply of a lap runs over.
+	n := copy(l.ring[place%replyLogSize:], reply)
+	l.ring = append(l.ring, reply[n:]...)
 	l.end += int64(len(reply))
 	return place
 }

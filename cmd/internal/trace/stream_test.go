@@ -63,14 +63,15 @@ func TestStreams(t *testing.T) {
 			s.unseen(func() { srv.send(replyOf(1, "")) })
 			srv.segment(layers.TCP{FIN: true, ACK: true}, nil)
 		}, want: counts{calls: 1, unanswered: 1, gaps: 1}},
-		"begun in mid-message, with the next header a byte a segment": {play: func(s *scene, c, _ *end) {
+		"begun in mid-message, with the next header a byte a segment": {play: func(s *scene, c, srv *end) {
 			s.packets = nil
 			decoy := string(words(40, 7, 0, 2, testProgram, 1, 1, 0, 0, 0, 0, 24, 9, 1, 0, 0, 0, 0))
 			c.write(record(callOf(1, large+decoy))[7001:])
 			for b := range slices.Chunk(record(callOf(2, "")), 1) {
 				c.write(b)
 			}
-		}, want: counts{calls: 1, unanswered: 1}},
+			srv.send(replyOf(2, ""))
+		}, want: counts{calls: 1, replies: 1}},
 		"the same ports again, with no SYN captured": {play: func(s *scene, c, _ *end) {
 			c.send(callOf(1, ""))
 			c.seq -= 1 << 30
