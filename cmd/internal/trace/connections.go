@@ -3,8 +3,8 @@ package trace
 import "container/list"
 
 const (
-	maxConnections = 32768
-	maxHeld        = 40 << 20 // bytes of unfinished messages and early segments, in all streams
+	maxConnections = 16384
+	maxHeld        = 24 << 20 // bytes of unfinished messages and early segments, in all streams
 )
 
 // connections follows the TCP connections that were active most recently. One
@@ -20,7 +20,7 @@ type connections struct {
 
 	gaps     int
 	stray    int // RPC streams with bytes that were no message
-	squeezed int // connections dropped for want of memory with messages unfinished
+	squeezed int // messages cut short for want of memory
 }
 
 type connection struct {
@@ -51,8 +51,10 @@ func (t *connections) add(p *packet) {
 	c.held = held
 	for t.held > maxHeld || t.byUse.Len() > maxConnections {
 		stalest := t.byUse.Front().Value.(*connection)
-		if stalest.rpc && (stalest.streams[0].records.splitter.Begun() || stalest.streams[1].records.splitter.Begun()) {
-			t.squeezed++
+		for i := range stalest.streams {
+			if stalest.streams[i].records.cut() {
+				t.squeezed++
+			}
 		}
 		t.close(stalest)
 	}

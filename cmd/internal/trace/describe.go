@@ -12,7 +12,7 @@ import (
 const (
 	maxDecoded      = 4 << 10 // bytes in arguments or results that are decoded
 	maxDecodedTotal = 8 << 20 // bytes of JSON in a report
-	replyLogSize    = 8 << 20
+	replyLogSize    = 4 << 20
 
 	maxComments    = 1024
 	maxCommentSize = 200

@@ -12,9 +12,9 @@ import (
 
 // Limits on what is listed. The counts go on past them.
 const (
-	maxListed   = 10_000 // retried calls; as many again whose replies differ; as many possible retries
+	maxListed   = 5000 // retried calls; as many again whose replies differ; as many possible retries
 	maxPerRetry = 16     // copies, and replies
-	maxMessages = 100_000
+	maxMessages = 50_000
 )
 
 // A listing gathers the details of the calls that were retried.

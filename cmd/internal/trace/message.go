@@ -13,7 +13,7 @@ type message struct {
 	sighting
 	opened int // the first frame of its connection
 	bytes  []byte
-	cut    bool // by a snap length
+	cut    bool // by a snap length, or for want of memory
 }
 
 // callHeadSize covers a call up to its procedure number.

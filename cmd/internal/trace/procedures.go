@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	maxProcedures = 512 // rows in the table; the rest share one
+	maxProcedures = 256 // rows in the table; the rest share one
 	maxLatency    = time.Hour
 )
 

@@ -79,14 +79,15 @@ func (r *records) emit(record []byte, cut bool) bool {
 	return ok
 }
 
-// cut ends the message in hand where a snap length did, and counts it if its header shows.
-func (r *records) cut() {
+// cut ends the message in hand here, and reports whether enough of it shows to count it.
+func (r *records) cut() (counted bool) {
 	if r.aligned {
-		r.emit(r.splitter.Buffered(), true)
+		counted = r.emit(r.splitter.Buffered(), true)
 	} else if len(r.tail) >= probeSize { // the start of a header, which search could not yet judge
-		r.emit(r.tail[wire.MarkSize:], true)
+		counted = r.emit(r.tail[wire.MarkSize:], true)
 	}
 	r.lose()
+	return counted
 }
 
 // lose drops the message in hand and searches for the next.

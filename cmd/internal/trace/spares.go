@@ -2,7 +2,7 @@ package trace
 
 import "slices"
 
-const maxSpareBytes = 8 << 20
+const maxSpareBytes = 4 << 20
 
 // spares are the buffers of finished records. Using them again saves a third
 // of the time on bulk traffic.

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bytes"
+	"io"
 	"net/netip"
 	"slices"
 	"strings"
@@ -163,6 +164,28 @@ func hostNumber(i int) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}), 900)
 }
 
+func TestLargeMessagesPastTheMemoryLimitAreStillCounted(t *testing.T) {
+	var s scene
+	tracer := newTracer(new(source), Options{})
+	var clients []*end
+	for i := range 2 * maxHeld >> 20 {
+		c, _ := s.connect(hostNumber(i), server, 1)
+		clients = append(clients, c)
+	}
+	for piece := range slices.Chunk(record(callOf(1, strings.Repeat("x", 1<<20))), 60_000) {
+		for _, c := range clients {
+			c.segment(layers.TCP{ACK: true}, piece)
+		}
+		s.feed(tracer)
+	}
+	for _, c := range clients {
+		c.peer.send(replyOf(1, ""))
+	}
+	s.feed(tracer)
+	tracer.report.Warnings = tracer.warnings(io.EOF)
+	expect(t, &tracer.report, counts{calls: len(clients), replies: len(clients)}, "read only the start")
+}
+
 func TestWhatIsHeldIsBounded(t *testing.T) {
 	var s scene
 	tracer := newTracer(new(source), Options{})
@@ -176,7 +199,7 @@ func TestWhatIsHeldIsBounded(t *testing.T) {
 		s.feed(tracer)
 	}
 	if c := &tracer.conns; c.held > maxHeld || c.squeezed == 0 {
-		t.Errorf("streams hold %d bytes, after dropping %d", c.held, c.squeezed)
+		t.Errorf("streams hold %d bytes, after cutting %d messages", c.held, c.squeezed)
 	}
 	if f := &tracer.peeler.fragments; f.bytes > maxFragmentBytes+2*fragmentOverhead || f.incomplete() != 1000 {
 		t.Errorf("fragments hold %d bytes, with %d datagrams incomplete", f.bytes, f.incomplete())

@@ -32,7 +32,7 @@ type Options struct {
 // MemoryTarget returns how large the heap need ever be, for the garbage
 // collector, which would otherwise let it grow to twice what is in use.
 func (o Options) MemoryTarget() int64 {
-	const fixed, perCall = 72 << 20, 320
+	const fixed, perCall = 92 << 20, 320
 	return fixed + perCall*min(int64(cmp.Or(o.Window, DefaultWindow)), 1<<40)
 }
 
@@ -134,7 +134,7 @@ func (t *tracer) warnings(end error) []string {
 	warn(t.source.dropped > 0, "the capture says that it left out %s", count(t.source.dropped, "packet"))
 	warn(t.peeler.fragments.incomplete() > 0, "skipped %s with a fragment missing", count(t.peeler.fragments.incomplete(), "IP datagram"))
 	warn(t.conns.stray > 0, "skipped bytes in %s: TLS, damage, or a message over %d MiB", count(t.conns.stray, "RPC stream"), maxRecord>>20)
-	warn(t.conns.squeezed > 0, "dropped unfinished messages of %s to stay within the memory limit", count(t.conns.squeezed, "connection"))
+	warn(t.conns.squeezed > 0, "read only the start of %s, to stay within the memory limit", count(t.conns.squeezed, "message"))
 	warn(window.forgot && window.shortest < retryHorizon,
 		"the window of %d calls covered as little as %v, and a later retry counts as a new call; raise --window to look further back",
 		window.recent.limit, window.shortest.Round(time.Millisecond))

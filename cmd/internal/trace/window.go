@@ -3,7 +3,7 @@ package trace
 import "time"
 
 // DefaultWindow is how many calls are remembered unless Options say otherwise.
-const DefaultWindow = 300_000
+const DefaultWindow = 250_000
 
 // A window remembers the latest calls. A quarter as many again are kept for
 // longer if they are unanswered, since those are the likeliest to be retried.
