@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os/signal"
@@ -34,7 +35,7 @@ func (f *captureFlags) open(cmd *cobra.Command, log *slog.Logger) (*capture.Writ
 	case f.limit != 0 && f.limit < capture.MinLimit:
 		return nil, fmt.Errorf("--capture-limit must be at least %s, or 0 for no limit", formatSize(capture.MinLimit))
 	case f.onStdout() && terminal.Is(cmd.OutOrStdout()):
-		return nil, fmt.Errorf("--capture - would write binary data to the terminal; pipe it into 'wireshark -k -i -' or name a file")
+		return nil, errors.New("--capture - would write binary data to the terminal; pipe it into 'wireshark -k -i -' or name a file")
 	case f.onStdout():
 		signal.Ignore(syscall.SIGPIPE) // or closing Wireshark would kill the server
 		return capture.New(cmd.OutOrStdout(), f.limit, log), nil

@@ -13,7 +13,7 @@ import (
 // Limits on what is listed. The counts go on past them.
 const (
 	maxListed   = 5000 // retried calls; as many again whose replies differ; as many possible retries
-	maxPerRetry = 16     // copies, and replies
+	maxPerRetry = 16   // copies, and replies
 	maxMessages = 50_000
 )
 

@@ -38,8 +38,10 @@ func firstLayer(f *frame) (gopacket.LayerType, bool) {
 	case layers.LinkTypeEthernet:
 		return layers.LayerTypeEthernet, true
 	case layers.LinkTypeLinuxSLL:
+		clampAddressLength(f.data, 5)
 		return layers.LayerTypeLinuxSLL, true
 	case layers.LinkTypeLinuxSLL2:
+		clampAddressLength(f.data, 11)
 		return layers.LayerTypeLinuxSLL2, true
 	case layers.LinkTypeNull, layers.LinkTypeLoop:
 		return layers.LayerTypeLoopback, true
@@ -50,6 +52,14 @@ func firstLayer(f *frame) (gopacket.LayerType, bool) {
 		return layers.LayerTypeIPv4, true
 	}
 	return 0, false
+}
+
+// A cooked header has room for 8 bytes of address. It may state a longer one,
+// as on InfiniBand, and gopacket would then refuse the frame.
+func clampAddressLength(header []byte, at int) {
+	if at < len(header) {
+		header[at] = min(header[at], 8)
+	}
 }
 
 // A peeler takes the headers off frames, without allocating.

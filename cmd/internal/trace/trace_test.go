@@ -13,6 +13,7 @@ import (
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 	"github.com/hapax-rpc/hapax/internal/testenv"
@@ -42,8 +43,8 @@ func TestLinkTypes(t *testing.T) {
 	}{
 		"Ethernet":  {layers.LinkTypeEthernet, macs + "\x08\x00", macs + "\x86\xdd"},
 		"VLAN":      {layers.LinkTypeEthernet, macs + "\x81\x00\x00\x07\x08\x00", macs + "\x88\xa8\x00\x07\x81\x00\x00\x08\x86\xdd"},
-		"cooked 1":  {layers.LinkTypeLinuxSLL, "\x00\x00\x00\x01\x00\x06" + macs[:8] + "\x08\x00", "\x00\x00\x00\x01\x00\x06" + macs[:8] + "\x86\xdd"},
-		"cooked 2":  {layers.LinkTypeLinuxSLL2, "\x08\x00\x00\x00\x00\x00\x00\x01\x00\x01\x00\x06" + macs[:8], "\x86\xdd\x00\x00\x00\x00\x00\x01\x00\x01\x00\x06" + macs[:8]},
+		"cooked 1":  {layers.LinkTypeLinuxSLL, "\x00\x00\x00\x01\x00\x06" + macs[:8] + "\x08\x00", "\x00\x00\x00\x20\x00\x14" + macs[:8] + "\x86\xdd"},
+		"cooked 2":  {layers.LinkTypeLinuxSLL2, "\x08\x00\x00\x00\x00\x00\x00\x01\x00\x01\x00\x06" + macs[:8], "\x86\xdd\x00\x00\x00\x00\x00\x01\x00\x20\x00\x14" + macs[:8]},
 		"null":      {layers.LinkTypeNull, "\x02\x00\x00\x00", "\x1e\x00\x00\x00"},
 		"loop":      {layers.LinkTypeLoop, "\x00\x00\x00\x02", "\x00\x00\x00\x18"},
 		"raw":       {layers.LinkTypeRaw, "", ""},
@@ -62,6 +63,20 @@ func TestLinkTypes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestInterfacesOfSeveralLinkTypes(t *testing.T) {
+	var s scene
+	s.exchange(alice, 1, "", "")
+	var file bytes.Buffer
+	w, _ := pcapgo.NewNgWriter(&file, layers.LinkTypeIEEE802_11)
+	w.AddInterface(pcapgo.NgInterface{LinkType: layers.LinkTypeRaw})
+	w.AddInterface(pcapgo.NgInterface{LinkType: layers.LinkTypeLoop})
+	for i, data := range [][]byte{[]byte("beacon"), s.packets[0], append(words(2), s.packets[1]...)} {
+		w.WritePacket(gopacket.CaptureInfo{InterfaceIndex: i, Length: len(data), CaptureLength: len(data)}, data)
+	}
+	w.Flush()
+	expect(t, read(t, file.Bytes(), Options{}), counts{calls: 1, replies: 1}, "skipped 1 frame of link type 105")
 }
 
 func TestIPv6ExtensionHeaders(t *testing.T) {
