@@ -34,6 +34,7 @@ type serve struct {
 
 	listen  string
 	allow   []string
+	nodes   []string
 	rpcbind rpcbind.Mode
 	tls     tlsFlags
 	scope   string
@@ -134,6 +135,7 @@ func (s *serve) announce(address netip.AddrPort) {
 	} else {
 		fmt.Fprintln(s.out, "data is in", terminal.Safe(s.store.Dir))
 	}
+	s.announceCluster()
 	transports := "TCP and UDP"
 	if s.rpc.TLS != nil {
 		transports = "TCP with TLS; UDP answers only NULL"

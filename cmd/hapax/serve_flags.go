@@ -23,7 +23,7 @@ const minDatagramReply, maxDatagramReply = 1088, 65507
 // positiveFlags are those whose 0 the libraries would take for the default.
 var positiveFlags = []string{
 	"drc-bytes", "drc-ttl", "lease", "id-batch", "max-clerks", "max-sessions", "max-reply-bytes",
-	"max-record", "max-conns", "max-calls", "max-buffered", "idle-timeout", "record-timeout",
+	"max-record", "max-conns", "max-calls", "max-buffered", "idle-timeout", "record-timeout", "election-timeout", "snapshot-after",
 }
 
 func (s *serve) addFlags(cmd *cobra.Command) {
@@ -34,6 +34,7 @@ func (s *serve) addFlags(cmd *cobra.Command) {
 	choiceVar(cmd, &s.rpcbind, "rpcbind", "which portmapper to register with", rpcbind.Auto, rpcbind.System, rpcbind.Embedded, rpcbind.Off)
 	flags.StringSliceVar(&s.allow, "allow", nil, "ignore every client outside this `CIDR`; may be repeated")
 	s.tls.addServerFlags(flags)
+	s.addClusterFlags(flags)
 
 	flags.StringVar(&s.metrics, "metrics", "", "serve /metrics and /healthz over HTTP on `HOST:PORT`")
 	s.logs.add(cmd)
@@ -106,8 +107,10 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 	if flags.Changed("allow") && len(s.rpc.Allow) == 0 {
 		return errors.New("--allow is empty; give a range such as 10.0.0.0/8")
 	}
-	s.rpc.TLS, err = s.tls.serverConfig()
-	return err
+	if s.rpc.TLS, err = s.tls.serverConfig(); err != nil {
+		return err
+	}
+	return s.configureCluster(flags)
 }
 
 // parseAllowed takes a bare address for a range of one.

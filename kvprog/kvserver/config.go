@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"maps"
 	"math"
 	"time"
 
 	"github.com/hapax-rpc/hapax/drc"
+	"github.com/hapax-rpc/hapax/kvprog/internal/cluster"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 )
@@ -20,6 +22,9 @@ const (
 	DefaultMaxSessions    = 1 << 16
 	DefaultMaxReplyBytes  = 256 << 20
 	DefaultMaxMemoryBytes = 4 << 30
+
+	DefaultElectionTimeout = 400 * time.Millisecond
+	DefaultSnapshotAfter   = 32 << 20
 )
 
 // Config says where a server keeps its data, and how much. The zero Config is a
@@ -53,14 +58,34 @@ type Config struct {
 	// sessions. An APPEND whose reply would pass it gets KV_NOSPACE.
 	MaxReplyBytes int64
 
+	// Node and Cluster make the server the node of that name in a cluster, which
+	// needs a Dir. Open does not wait for the other nodes: until a majority is up,
+	// calls get KV_UNAVAILABLE.
+	Node    string
+	Cluster Cluster
+
+	// ElectionTimeout is how long a cluster's leader may be silent before the
+	// others choose another. Give all the nodes the same.
+	ElectionTimeout time.Duration
+
+	// SnapshotAfter is by how many bytes a node's log grows before a snapshot
+	// replaces it, unless the last snapshot was larger than that.
+	SnapshotAfter int64
+
 	// Logger takes the server's complaints. Nil means [slog.Default].
 	Logger *slog.Logger
 }
 
 // openBackend chooses how commands become final.
 func (c *Config) openBackend() (store.Backend, error) {
-	if c.Dir == "" {
+	switch {
+	case c.Dir == "":
 		return store.NewMemory(), nil
+	case c.Node != "":
+		return cluster.Open(cluster.Config{
+			Peers: cluster.Peers{Addresses: maps.Clone(c.Cluster.Addresses), TLS: c.Cluster.TLS},
+			Name:  c.Node, Dir: c.Dir, ElectionTimeout: c.ElectionTimeout, SnapshotAfter: c.SnapshotAfter, Logger: c.Logger,
+		})
 	}
 	return store.OpenDurable(c.Dir, store.Options{Logger: c.Logger})
 }
@@ -72,8 +97,12 @@ func (c *Config) resolve() error {
 		return errors.New("the lease must be between 1ms and 49 days")
 	case c.IDBatch < 0 || int64(c.IDBatch) > math.MaxUint32:
 		return errors.New("a batch must have between 1 and 4294967295 ids")
-	case c.MaxBytes < 0 || c.MaxReplyBytes < 0 || c.MaxClerks < 0 || c.MaxSessions < 0:
+	case c.MaxBytes < 0 || c.MaxReplyBytes < 0 || c.MaxClerks < 0 || c.MaxSessions < 0 || c.SnapshotAfter < 0:
 		return errors.New("a limit cannot be negative")
+	case (c.Node != "") != (len(c.Cluster.Addresses) > 0) || c.Node != "" && c.Dir == "":
+		return errors.New("a node needs its name, its cluster's addresses and a data directory")
+	case c.ElectionTimeout != 0 && (c.ElectionTimeout < 20*time.Millisecond || c.ElectionTimeout > time.Minute):
+		return errors.New("the election timeout must be between 20ms and 1m")
 	}
 	if c.Dir == "" {
 		c.MaxBytes = cmp.Or(c.MaxBytes, DefaultMaxMemoryBytes)
@@ -84,6 +113,8 @@ func (c *Config) resolve() error {
 	c.MaxClerks = cmp.Or(c.MaxClerks, DefaultMaxClerks)
 	c.MaxSessions = cmp.Or(c.MaxSessions, DefaultMaxSessions)
 	c.MaxReplyBytes = cmp.Or(c.MaxReplyBytes, DefaultMaxReplyBytes)
+	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, DefaultElectionTimeout)
+	c.SnapshotAfter = cmp.Or(c.SnapshotAfter, DefaultSnapshotAfter)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return nil
 }

@@ -15,7 +15,7 @@ func (s *Server) Counters() []Counter {
 	gauge := func(name string, value uint64, help string) Counter { return Counter{name, help, value, true} }
 
 	kept, cache := s.backend.Stats(), s.config.Cache.Stats()
-	return []Counter{
+	counters := []Counter{
 		gauge("keys", kept.Keys, "Live keys."),
 		gauge("bytes", kept.Bytes, "Summed lengths of the live keys and values."),
 		gauge("revision", kept.Revision, "The revision of the latest change."),
@@ -37,4 +37,24 @@ func (s *Server) Counters() []Counter {
 		gauge("drc_bytes", uint64(cache.Bytes), "Bytes that the cache holds."),
 		gauge("drc_window_ms", uint64(cache.Window.Milliseconds()), "How late a version 1 retry may safely come, in milliseconds."),
 	}
+	if s.config.Node == "" {
+		return counters
+	}
+	return append(counters,
+		gauge("raft_leader", oneIf(kept.Raft.Leads), "1 on the cluster's leader, and 0 on the other nodes."),
+		gauge("raft_has_leader", oneIf(kept.Raft.HasLeader), "1 while this node knows of a leader."),
+		gauge("raft_term", kept.Raft.Term, "The latest election that this node knows of."),
+		gauge("raft_voters", kept.Raft.Voters, "Members that have a vote."),
+		gauge("raft_last_index", kept.Raft.LastIndex, "The last entry of this node's log."),
+		gauge("raft_commit_index", kept.Raft.CommitIndex, "The last entry that this node knows to be committed."),
+		gauge("raft_applied_index", kept.Applied, "The last entry with commands that this node has run."),
+		gauge("raft_snapshot_index", kept.Raft.SnapshotIndex, "The last entry that this node's snapshot covers."),
+	)
+}
+
+func oneIf(condition bool) uint64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

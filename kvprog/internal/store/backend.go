@@ -49,4 +49,12 @@ type View interface {
 type Stats struct {
 	machine.Usage
 	Syncs uint64
+	Raft  RaftStats
+}
+
+// RaftStats are what a node knows of its cluster.
+type RaftStats struct {
+	Leads, HasLeader                      bool
+	Term, Voters                          uint64
+	LastIndex, CommitIndex, SnapshotIndex uint64
 }

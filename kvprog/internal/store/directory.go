@@ -160,6 +160,9 @@ func (d *directory) make(path string) error {
 	return syncDir(d.fs, parent)
 }
 
+// SyncDir makes the names in a directory survive a power cut.
+func SyncDir(path string) error { return syncDir(vfs.Default, path) }
+
 func syncDir(fs vfs.FS, path string) error {
 	dir, err := fs.OpenDir(path)
 	if err != nil {

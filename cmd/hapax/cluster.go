@@ -1,0 +1,162 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/terminal"
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/kvserver"
+)
+
+func init() { register(newClusterCommand) }
+
+func newClusterCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cluster",
+		Short: "Show and change the members of a cluster",
+		Long: `Show and change the members of a cluster.
+
+These commands call the addresses that the nodes have for each other, and not
+those for clients. Any one node that is up will do.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("say what to do: hapax cluster status, add or remove")
+		},
+	}
+	cmd.AddCommand(
+		clusterCommand(&cobra.Command{
+			Use:     "status",
+			Short:   "List the members; exit with 1 if none leads",
+			Example: "  hapax cluster status --cluster 127.0.0.1:7511",
+			Args:    cobra.ExactArgs(0),
+		}, 10*time.Second, nil),
+		clusterCommand(&cobra.Command{
+			Use:     "add NAME=HOST:PORT",
+			Short:   "Add a node that has been started with an empty directory, and wait until it has caught up",
+			Example: "  hapax cluster add d=127.0.0.1:7514 --cluster 127.0.0.1:7511",
+			Args:    cobra.ExactArgs(1),
+		}, 10*time.Minute, addNode),
+		clusterCommand(&cobra.Command{
+			Use:     "remove NAME",
+			Short:   "Remove a node for good",
+			Example: "  hapax cluster remove c --cluster 127.0.0.1:7511",
+			Args:    cobra.ExactArgs(1),
+		}, 10*time.Second, kvserver.Cluster.Remove),
+	)
+	return cmd
+}
+
+func addNode(c kvserver.Cluster, ctx context.Context, entry string) error {
+	name, address, named := cutNode(entry)
+	if !named {
+		return fmt.Errorf("cannot add %q: want NAME=HOST:PORT, as in the node's own --cluster", entry)
+	}
+	return c.Add(ctx, name, address)
+}
+
+// clusterCommand completes a command that makes a change, if any, and then lists the members.
+func clusterCommand(cmd *cobra.Command, timeout time.Duration, change func(kvserver.Cluster, context.Context, string) error) *cobra.Command {
+	var nodes []string
+	var tls tlsFlags
+	var asJSON bool
+	cmd.Flags().StringSliceVar(&nodes, "cluster", nil, "the servers' --cluster, or just the `HOST:PORT` of some nodes in it")
+	durationVar(cmd.Flags(), &timeout, "timeout", timeout, "give up after this long")
+	jsonVar(cmd.Flags(), &asJSON)
+	tls.addClientFlags(cmd.Flags())
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		var c kvserver.Cluster
+		if c.Addresses, err = parseNodes(nodes, true); err != nil {
+			return err
+		} else if len(c.Addresses) == 0 {
+			return errors.New("give --cluster: the same list as the servers have, or one HOST:PORT of it")
+		} else if timeout == 0 {
+			return errors.New("--timeout must be above 0")
+		}
+		if c.TLS, err = tls.clientConfig(); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
+		defer cancel()
+		if change == nil {
+			return showMembers(ctx, cmd.OutOrStdout(), c, asJSON)
+		}
+		if err := change(c, ctx, args[0]); errors.Is(err, kvprog.ErrUnknownOutcome) {
+			return exitWith(exitUnknown, fmt.Errorf("the change is not finished (%w); see 'hapax cluster status', and run this again", err))
+		} else if err != nil {
+			return err
+		}
+		if asJSON {
+			return printJSON(cmd.OutOrStdout(), map[string]string{"done": cmd.Name(), "node": args[0]})
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), map[string]string{"add": "added", "remove": "removed"}[cmd.Name()], terminal.Safe(args[0]))
+		return err
+	}
+	return cmd
+}
+
+type memberJSON struct {
+	Name         string `json:"name"`
+	Address      string `json:"address"`
+	State        string `json:"state"`
+	Voter        bool   `json:"voter"`
+	Term         uint64 `json:"term"`
+	LastIndex    uint64 `json:"last_index"`
+	AppliedIndex uint64 `json:"applied_index"`
+	Error        string `json:"error,omitempty"`
+}
+
+func showMembers(ctx context.Context, w io.Writer, c kvserver.Cluster, asJSON bool) error {
+	members, err := c.Members(ctx)
+	if err != nil {
+		return err
+	}
+	var status struct {
+		Leader  string       `json:"leader"`
+		Members []memberJSON `json:"members"`
+	}
+	var leaderTerm uint64
+	for _, m := range members {
+		row := memberJSON{m.Name, m.Address, "follower", m.Voter, m.Term, m.LastIndex, m.AppliedIndex, ""}
+		switch {
+		case m.Err != nil:
+			row.State, row.Error = "unreachable", m.Err.Error()
+		case !m.Voter:
+			row.State = "joining"
+		case m.Leader:
+			if row.State = "leader"; m.Term > leaderTerm {
+				status.Leader, leaderTerm = m.Name, m.Term
+			}
+		}
+		status.Members = append(status.Members, row)
+	}
+	if asJSON {
+		err = printJSON(w, status)
+	} else {
+		err = printMembers(w, status.Members)
+	}
+	if err == nil && status.Leader == "" {
+		return exitWith(exitNo, errors.New("the cluster has no leader: a majority of its voters must be up"))
+	}
+	return err
+}
+
+func printMembers(w io.Writer, members []memberJSON) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NODE\tADDRESS\tSTATE\tTERM\tLOG\tAPPLIED")
+	for _, m := range members {
+		figures := fmt.Sprintf("%d\t%d\t%d", m.Term, m.LastIndex, m.AppliedIndex)
+		if m.Error != "" {
+			figures = "-\t-\t-  " + terminal.Safe(m.Error)
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", terminal.Safe(m.Name), terminal.Safe(m.Address), m.State, figures)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,148 @@
+package cluster
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// The pause between a waiting node's surveys grows from the first to the last.
+const firstPause, lastPause = 10 * time.Millisecond, 250 * time.Millisecond
+
+// takePart is a node's life after Open.
+func (n *Node) takePart() {
+	err := n.waitForSeat()
+	if err == nil {
+		err = n.watchMembership()
+	}
+	if n.life.Err() == nil {
+		n.Failure().Set(err)
+	}
+}
+
+// waitForSeat returns once the node has founded a cluster or been added to one.
+func (n *Node) waitForSeat() error {
+	var seen []Member
+	var told string
+	for pause := firstPause; n.seat.Load() == nil; pause = min(pause*3/2, lastPause) {
+		others := n.surveyListed(n.life)
+		if i := slices.IndexFunc(others, func(a answer) bool { return a.counts(n.self) }); i >= 0 {
+			return n.takeSeat(others[i].Cluster, n.beginEmpty)
+		}
+		if err := n.checkNotWiped(others); err != nil {
+			return err
+		}
+		// Two like surveys show that there was one moment at which all were empty.
+		founders, obstacle := n.founders(others)
+		if obstacle == nil && slices.Equal(founders, seen) {
+			return n.found(founders)
+		}
+		if seen = founders; obstacle == nil {
+			continue
+		}
+		if pause == lastPause && obstacle.Error() != told {
+			told = obstacle.Error()
+			n.config.Logger.Info("waiting to join a cluster", "why", told)
+		}
+		if !sleep(n.life, pause) {
+			return n.life.Err()
+		}
+	}
+	return nil
+}
+
+// founders returns the members of a new cluster, or why there can be none now.
+// It takes every listed node: one that is silent may hold the cluster's data.
+func (n *Node) founders(others survey) ([]Member, error) {
+	if best := others.best(); best != nil {
+		return nil, fmt.Errorf("node %s is in one: run 'hapax cluster add %s=%s'", best.Self.Name, n.self.Name, n.self.Address)
+	}
+	founders := []Member{n.self}
+	for _, a := range others {
+		if a.err != nil {
+			return nil, fmt.Errorf("a new one needs every node of the list: %w", a.err)
+		}
+		if !slices.Equal(a.Listed, n.listed()) {
+			return nil, fmt.Errorf("node %s lists %v, and this one %v: give all the same --cluster", a.Self.Name, a.Listed, n.listed())
+		}
+		founders = append(founders, Member{Name: a.Self.Name, Directory: a.Self.Directory, Address: a.address})
+	}
+	slices.SortFunc(founders, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	return founders, nil
+}
+
+func (n *Node) listed() (names []NodeName) {
+	for _, name := range n.config.names() {
+		names = append(names, NodeName(name))
+	}
+	return names
+}
+
+// found begins a cluster. Several founders may, and give it the same token.
+func (n *Node) found(founders []Member) error {
+	hash := sha256.New()
+	for _, m := range founders {
+		hash.Write(m.Directory[:])
+	}
+	return n.takeSeat(Token(hash.Sum(nil)), func(j *journal) error {
+		return raft.BootstrapCluster(n.raftConfig(), j, j, j.snapshots, nil, foundingConfiguration(founders...))
+	})
+}
+
+// beginEmpty leaves the log for the leader to fill.
+func (n *Node) beginEmpty(*journal) error { return nil }
+
+// beginWithSnapshot puts a single server's data at the start of the log, so that
+// a node which joins is sent all of it.
+func (n *Node) beginWithSnapshot(j *journal) error {
+	const first = 1
+	n.disk.SetApplied(first)
+	if err := n.disk.Flush(true); err != nil {
+		return err
+	}
+	snapshot, err := n.fsm.Snapshot()
+	if err != nil {
+		return err
+	}
+	defer snapshot.Release()
+	encoder := new(raft.InmemTransport) // of the addresses, in a field that only old Rafts read
+	sink, err := j.snapshots.Create(raft.SnapshotVersionMax, first, first, foundingConfiguration(n.self), first, encoder)
+	if err != nil {
+		return err
+	}
+	if err := snapshot.Persist(sink); err != nil {
+		return errors.Join(err, sink.Cancel())
+	}
+	return sink.Close()
+}
+
+// watchMembership returns once the node finds that it does not belong. Raft may
+// never tell a member that it has been removed.
+func (n *Node) watchMembership() error {
+	s := n.seat.Load()
+	wasMissed := false
+	for sleep(n.life, 2*n.config.ElectionTimeout) {
+		if n.reign.Load().hasLeader() {
+			wasMissed = false
+			continue
+		}
+		others := n.surveyListed(n.life)
+		if err := n.checkCompany(s.cluster, others); err != nil {
+			return err
+		}
+		// A deposed leader may not know of a new member, but it does not last two rounds.
+		best := append(others, surveyOf(n.life, s.members(), n.config.locate)...).of(s.cluster).best()
+		missed := best != nil && best.Leads && !best.counts(n.self)
+		if missed && wasMissed {
+			return fmt.Errorf("node %[1]s has been removed from its cluster: to bring it back, "+
+				"start it with an empty directory and run 'hapax cluster add %[1]s=%[2]s'", n.self.Name, n.self.Address)
+		}
+		wasMissed = missed
+	}
+	return n.life.Err()
+}

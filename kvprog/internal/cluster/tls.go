@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"maps"
+	"net"
+	"slices"
+)
+
+// serverTLS admits any certificate of the cluster's authority, which is enough to
+// get a report. It does not ask that the certificate be marked for clients, since
+// a node calls the others with the one that it serves with.
+func (n *Node) serverTLS() *tls.Config {
+	if n.config.TLS == nil {
+		return nil
+	}
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		Certificates:           n.config.TLS.Certificates,
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			options := x509.VerifyOptions{
+				Roots:         n.config.TLS.RootCAs,
+				Intermediates: x509.NewCertPool(),
+				KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+			}
+			for _, intermediate := range state.PeerCertificates[1:] {
+				options.Intermediates.AddCert(intermediate)
+			}
+			_, err := state.PeerCertificates[0].Verify(options)
+			return err
+		},
+	}
+}
+
+// isNode reports whether a caller's certificate would do for a server on the host
+// of some node. The authority may be the one that signs ordinary clients' too.
+func (n *Node) isNode(state *tls.ConnectionState) bool {
+	if n.config.TLS == nil {
+		return true
+	}
+	if state == nil {
+		return false
+	}
+	leaf := state.PeerCertificates[0]
+	if uses := leaf.ExtKeyUsage; len(uses) > 0 && !slices.Contains(uses, x509.ExtKeyUsageServerAuth) && !slices.Contains(uses, x509.ExtKeyUsageAny) {
+		return false
+	}
+	addresses := slices.Collect(maps.Values(n.config.Addresses))
+	if s := n.seat.Load(); s != nil {
+		for _, m := range s.members() {
+			addresses = append(addresses, m.Address)
+		}
+	}
+	return slices.ContainsFunc(addresses, func(address string) bool { return leaf.VerifyHostname(hostOf(address)) == nil })
+}
+
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return host
+}
