@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -37,6 +39,9 @@ type Part struct {
 	Order   []*Op  // the longest order found, without the pending operations
 	State   string // what Order leaves, in a violation
 	Stuck   []*Op  // what cannot be ordered next, in a violation
+	Clue    string // how a value that was seen departs from State, if that is hard to see
+
+	slacks []slack // of the flips in Order, for a single key
 }
 
 // Check decides whether ops is linearizable. When ctx ends, it is Undecided,
@@ -56,10 +61,11 @@ func Check(ctx context.Context, ops []Op) Report {
 		return report
 	}
 	single, joint := split(ops)
-	report.add(checkAll(ctx, single))
+	report.add(checkAll(ctx, single, nil))
 	if report.Verdict == Linearizable {
-		report.add(checkAll(ctx, joint))
+		report.add(checkAll(ctx, joint, report.Parts))
 	}
+	report.Parts = slices.DeleteFunc(report.Parts, func(p Part) bool { return len(p.Ops) == 0 })
 	severity := map[Verdict]int{NotLinearizable: -2, Undecided: -1}
 	slices.SortStableFunc(report.Parts, func(a, b Part) int { return cmp.Compare(severity[a.Verdict], severity[b.Verdict]) })
 	return report
@@ -74,14 +80,23 @@ func (r *Report) add(parts []Part) {
 	}
 }
 
-func checkAll(ctx context.Context, partitions []partition) []Part {
+// grace is how long the other searches go on once a violation settles the verdict.
+const grace = 2 * time.Second
+
+// checkAll takes the parts of the single keys, to check joint partitions.
+func checkAll(ctx context.Context, partitions []partition, single []Part) []Part {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	settled := sync.OnceFunc(func() { time.AfterFunc(grace, cancel) })
 	parts := make([]Part, len(partitions))
 	var group errgroup.Group
 	// Each search holds memory, but a hard key should not keep the rest waiting.
 	group.SetLimit(min(2*runtime.GOMAXPROCS(0), 8))
 	for i, p := range partitions {
 		group.Go(func() error {
-			parts[i] = p.check(ctx)
+			if parts[i] = p.check(ctx, single); parts[i].Verdict == NotLinearizable {
+				settled()
+			}
 			return nil
 		})
 	}
@@ -89,13 +104,28 @@ func checkAll(ctx context.Context, partitions []partition) []Part {
 	return parts
 }
 
-func (p partition) check(ctx context.Context) Part {
+func (p partition) check(ctx context.Context, single []Part) Part {
 	s := search{ctx: ctx, events: p.events()}
-	part := Part{Subject: p.subject(), Verdict: s.run(len(p.ops)), Ops: opsOf(s.events)}
-	part.Order = slices.DeleteFunc(opsOf(s.deepest.order()), (*Op).Pending)
+	part := Part{Subject: p.subject(), Verdict: Linearizable}
+	var keys [][]slack
+	for _, i := range p.alone {
+		keys = append(keys, single[i].slacks)
+	}
+	if keys != nil && orderLists(ctx, s.events, keys) {
+		return part // It has no Ops to draw: those of its keys are.
+	}
+	s.step = s.stepCells
+	part.Verdict = s.run(&state{cells: slices.Repeat([]cell{{worlds: []world{{}}}}, len(p.ops))})
+	part.Ops, part.Order = opsOf(s.events), slices.DeleteFunc(opsOf(s.deepest.order()), (*Op).Pending)
+	if part.Verdict == Linearizable && len(p.keys) == 1 {
+		part.slacks = slacks(s.deepest)
+	}
 	if part.Verdict == NotLinearizable {
 		part.State = p.describe(s.deepest)
 		part.Stuck = stuck(unordered(s.events, s.deepest, nil))
+		if len(p.keys) == 1 {
+			part.Clue = clue(s.deepest.cells[0].worlds[0].value, part.Stuck)
+		}
 	}
 	return part
 }

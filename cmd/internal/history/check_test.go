@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -83,13 +84,17 @@ func TestAgreesWithBruteForce(t *testing.T) {
 	for seed := range *rounds {
 		r := rand.New(rand.NewPCG(uint64(seed), 0))
 		windowSize = 1 + r.IntN(4)
-		ops := workload{ops: 3 + r.IntN(6), keys: 1 + r.IntN(2), overlap: 1 + r.Int64N(2), pending: r.Float64() / 2,
-			revisions: float64(r.IntN(3)) / 2, values: r.IntN(4), kinds: allKinds}.history(r)
+		kinds := [][]Kind{allKinds, {Put, Put, Delete, List, List}}[seed%2]
+		ops := workload{ops: 3 + r.IntN(6), keys: 1 + r.IntN(3), overlap: 1 + r.Int64N(3), pending: r.Float64() / 2,
+			revisions: float64(r.IntN(3)) / 2, values: r.IntN(4), kinds: kinds}.history(r)
 		for range r.IntN(3) {
 			a, b := &ops[r.IntN(len(ops))], &ops[r.IntN(len(ops))]
-			if r.IntN(2) == 0 {
+			switch {
+			case a.Kind == List:
+				a.Keys = slices.DeleteFunc([]string{"k0", "k1", "k2"}, func(string) bool { return r.IntN(2) == 0 })
+			case r.IntN(2) == 0:
 				a.Value, b.Value = b.Value, a.Value
-			} else {
+			default:
 				a.Call, a.Return, b.Call, b.Return = b.Call, b.Return, a.Call, a.Return
 			}
 		}
@@ -114,7 +119,7 @@ var hardWorkloads = map[string]workload{
 	"crashes":       {ops: 100_000, keys: 5, overlap: 8, pending: 0.1, revisions: 1, kinds: []Kind{Get, Put, Append, Append, ID}},
 	"no revisions":  {ops: 100_000, keys: 5, overlap: 4, pending: 0.1, kinds: []Kind{Get, Put, Append, Append}},
 	"only appends":  {ops: 10_000, keys: 5, overlap: 8, pending: 0.3, kinds: []Kind{Append}},
-	"every command": {ops: 100_000, keys: 10, overlap: 4, pending: 0.02, revisions: 1, kinds: allKinds},
+	"every command": {ops: 100_000, keys: 30, overlap: 8, pending: 0.02, revisions: 1, kinds: allKinds},
 }
 
 // The search's budget is counted in states, so this does not depend on speed.
@@ -148,6 +153,14 @@ func BenchmarkCheck(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestLongValuesShowWhereTheyDiffer(t *testing.T) {
+	pad := strings.Repeat(".", 50)
+	report := Check(t.Context(), read(t, inTurn(`"op":"put","value":"`+pad+pad+`"`, `"op":"get","result":"`+pad+"x"+pad+`"`)))
+	if want := `from byte 50 on, line 2 saw "x...`; !strings.Contains(report.String(), want) {
+		t.Error(report)
 	}
 }
 

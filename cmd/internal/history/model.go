@@ -82,7 +82,7 @@ func (c cell) step(e *event, listed bool) (next cell, dropped bool) {
 		}
 		next.ranked++
 	}
-	x := explanation{op: e.op, listed: listed}
+	x := explanation{event: e, listed: listed}
 	for _, w := range c.worlds {
 		x.explain(w, nil)
 	}
@@ -95,12 +95,15 @@ func (c cell) equal(d cell) bool { return slices.EqualFunc(c.worlds, d.worlds, w
 // A state is the model's state for a partition, with the order that led to it.
 type state struct {
 	cells  []cell
+	cursor cursor // in place of cells, when only lists are ordered
 	last   *event
 	before *state
 	depth  int
 }
 
-func (s *state) equal(t *state) bool { return slices.EqualFunc(s.cells, t.cells, cell.equal) }
+func (s *state) equal(t *state) bool {
+	return s.cursor.equal(t.cursor) && slices.EqualFunc(s.cells, t.cells, cell.equal)
+}
 
 // order returns the events that led to s.
 func (s *state) order() []*event {

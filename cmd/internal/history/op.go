@@ -116,12 +116,13 @@ func (o *Op) answer() string {
 	return answer
 }
 
+const quotedEnd = 24
+
 // Quote makes text safe for a terminal. Of a long text it keeps both ends,
 // since appended values differ at the far one.
 func Quote(text string) string {
-	const keep = 24
-	if runes := []rune(text); len(runes) > 2*keep {
-		text = string(runes[:keep]) + "…" + string(runes[len(runes)-keep:])
+	if runes := []rune(text); len(runes) > 2*quotedEnd {
+		text = string(runes[:quotedEnd]) + "…" + string(runes[len(runes)-quotedEnd:])
 	}
 	return strconv.Quote(text)
 }

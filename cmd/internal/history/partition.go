@@ -11,8 +11,9 @@ import (
 // A partition is a set of keys whose operations can be ordered apart from all
 // others. The ids are one, with no keys.
 type partition struct {
-	keys []string
-	ops  [][]*Op // for each key, in order of call; lists included
+	keys  []string
+	ops   [][]*Op // for each key, in order of call; lists included
+	alone []int   // for each key of a joint partition, the index of its own
 }
 
 // split returns a partition for the ids and one for each key, in which a list
@@ -49,10 +50,10 @@ func split(ops []Op) (single, joint []partition) {
 				}
 			}
 		}
-		single = append(single, partition{keys[i : i+1], [][]*Op{inCallOrder(byKey[key])}})
+		single = append(single, partition{keys: keys[i : i+1], ops: [][]*Op{inCallOrder(byKey[key])}})
 	}
 	for _, group := range connect(len(keys), inFlux) {
-		var p partition
+		p := partition{alone: group}
 		for _, i := range group {
 			p.keys, p.ops = append(p.keys, keys[i]), append(p.ops, single[i].ops[0])
 		}

@@ -15,7 +15,17 @@ import (
 // A world is one possibility for a key: its register and its unused pool.
 type world struct {
 	register
-	pool []stock // in order of class
+	pool  []stock // in order of class
+	flips *flip   // the latest on the way here
+}
+
+// become returns the world with another register.
+func (w world) become(next register, during *event, hidden bool) world {
+	if next.exists != w.exists {
+		w.flips = &flip{during, hidden, w.flips}
+	}
+	w.register = next
+	return w
 }
 
 // A class stands for pending writes that no answer can tell apart.
@@ -101,7 +111,7 @@ func (w world) equal(v world) bool { return w.register == v.register && slices.E
 
 // An explanation collects the worlds that can follow an answer.
 type explanation struct {
-	op     *Op
+	*event
 	listed bool // whether a list has the key
 	worlds []world
 	effort int // writes tried; explain gives up at maxEffort
@@ -117,7 +127,7 @@ func (e *explanation) explain(w world, passed []register) {
 		next, fits = w.step(e.op)
 	}
 	if fits {
-		if found := (world{next, w.pool}); !slices.ContainsFunc(e.worlds, found.equal) {
+		if found := w.become(next, e.event, false); !slices.ContainsFunc(e.worlds, found.equal) {
 			e.worlds = append(e.worlds, found)
 		}
 		if !e.forecloses(w, next) {
@@ -129,9 +139,7 @@ func (e *explanation) explain(w world, passed []register) {
 			return
 		}
 		if next, ok := w.write(s.class.op); ok && e.useful(s.class, w, next, passed) {
-			after := w.add(s.class, -1)
-			after.register = next
-			e.explain(after, append(passed, w.register))
+			e.explain(w.add(s.class, -1).become(next, e.event, true), append(passed, w.register))
 		}
 	}
 }

@@ -14,9 +14,11 @@ import (
 	"unicode/utf8"
 )
 
-// MaxLine is the longest line that Read takes. It holds the largest value and
-// the largest result with every byte escaped.
-const MaxLine = 16 << 20
+// The limits of Read. A line holds the largest value and the largest result with
+// every byte escaped.
+const maxLine = 16 << 20
+
+var maxOps = 20_000_000 // Tests lower it.
 
 // verdicts lists the statuses that only some operations can have.
 var verdicts = map[string][]Kind{
@@ -39,7 +41,7 @@ func Read(r io.Reader) ([]Op, error) {
 		line  int
 	)
 	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, MaxLine)
+	lines.Buffer(nil, maxLine)
 	for lines.Scan() {
 		line++
 		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
@@ -47,6 +49,9 @@ func Read(r io.Reader) ([]Op, error) {
 			continue
 		}
 		op, call, ret, err := parse(text)
+		if len(ops) == maxOps {
+			err = fmt.Errorf("a history has at most %d operations; split it by key", maxOps)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", line, err)
 		}
@@ -54,7 +59,7 @@ func Read(r io.Reader) ([]Op, error) {
 		ops, times = append(ops, op), append(times, call, ret)
 	}
 	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return nil, fmt.Errorf("line %d: longer than %d MiB; a history has one JSON object a line", line+1, MaxLine>>20)
+		return nil, fmt.Errorf("line %d: longer than %d MiB; a history has one JSON object a line", line+1, maxLine>>20)
 	} else if err != nil {
 		return nil, err
 	}

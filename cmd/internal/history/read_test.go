@@ -46,12 +46,21 @@ func TestBadLinesAreNamed(t *testing.T) {
 		`{"op":"get","key":"k","call":1},`:                               "text after the object",
 		`[`:                                                              "not a JSON object",
 		"{\"key\":\"\xff\"}":                                             "not UTF-8",
-		strings.Repeat("x", MaxLine+1):                                   "longer than 16 MiB",
+		strings.Repeat("x", maxLine+1):                                   "longer than 16 MiB",
 	} {
 		_, err := Read(strings.NewReader(sample + "\n" + line))
 		if err == nil || !strings.HasPrefix(err.Error(), "line 4: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80s: got %v, want line 4 and %q", line, err, want)
 		}
+	}
+}
+
+func TestTooManyOperations(t *testing.T) {
+	defer func(n int) { maxOps = n }(maxOps)
+	maxOps = 2
+	read(t, sample)
+	if _, err := Read(strings.NewReader(sample + sample)); err == nil || !strings.Contains(err.Error(), "line 3: a history has at most 2") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -22,7 +22,8 @@ const maxDetours = 2_000_000
 
 type search struct {
 	ctx      context.Context
-	events   []*event // in order of call
+	events   []*event                    // in order of call
+	step     func(*state, *event) *state // nil if the event does not fit
 	deepest  *state
 	budget   int
 	inexact  bool              // some possibility was left untried
@@ -35,10 +36,9 @@ type passage struct {
 	open  []*event
 }
 
-// run orders the events of a partition with so many keys.
-func (s *search) run(keys int) Verdict {
-	s.deepest = &state{cells: slices.Repeat([]cell{{worlds: []world{{}}}}, keys)}
-	s.budget = maxDetours + len(s.events)*keys
+func (s *search) run(initial *state) Verdict {
+	s.deepest = initial
+	s.budget = maxDetours + len(s.events)*max(1, len(initial.cells))
 	s.deadEnds = map[int][]passage{}
 	switch {
 	case s.window(0, passage{state: s.deepest}):
@@ -81,7 +81,7 @@ func (s *search) window(start int, entry passage) bool {
 			case input == nil:
 				return s.window(end, passage{at, unordered(events, at, entry.state)}), finished
 			}
-			next := s.step(at, input.(*event))
+			next := s.advance(at, input.(*event))
 			return next != nil, next
 		},
 	}, ops) && !gaveUp
@@ -109,8 +109,22 @@ func (s *search) cut(start int) int {
 	return best
 }
 
-// step returns the state after e, or nil if e does not fit.
-func (s *search) step(at *state, e *event) *state {
+// advance takes a step, and keeps the books.
+func (s *search) advance(at *state, e *event) *state {
+	next := s.step(at, e)
+	if next == nil {
+		return nil
+	}
+	s.budget -= max(1, len(next.cells))
+	next.last, next.before, next.depth = e, at, at.depth+1
+	if next.depth > s.deepest.depth {
+		s.deepest = next
+	}
+	return next
+}
+
+// stepCells is the step of the full model.
+func (s *search) stepCells(at *state, e *event) *state {
 	var cells []cell
 	for _, t := range e.touches {
 		c, dropped := at.cells[t.key].step(e, t.listed)
@@ -124,12 +138,7 @@ func (s *search) step(at *state, e *event) *state {
 		cells[t.key] = c
 		s.budget -= len(c.worlds) / 8
 	}
-	s.budget -= len(cells)
-	next := &state{cells: cells, last: e, before: at, depth: at.depth + 1}
-	if next.depth > s.deepest.depth {
-		s.deepest = next
-	}
-	return next
+	return &state{cells: cells}
 }
 
 // unordered returns the events that were not ordered on the way from since to at.

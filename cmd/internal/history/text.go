@@ -51,11 +51,29 @@ func (r Report) String() string {
 		if more := len(p.Stuck) - namedStuck; more > 0 {
 			fmt.Fprintf(&b, "    and %d more\n", more)
 		}
+		if p.Clue != "" {
+			fmt.Fprintf(&b, "  %s\n", p.Clue)
+		}
 	}
 	if more := len(failures) - namedParts; more > 0 {
 		fmt.Fprintf(&b, "\nand %s\n", english.Plural(more, "more key", ""))
 	}
 	return b.String()
+}
+
+// clue shows where the first value seen departs from want, if Quote would hide it.
+func clue(want string, stuck []*Op) string {
+	for _, o := range stuck {
+		if !o.sawValue() || o.Result == want || max(len(want), len(o.Result)) <= 2*quotedEnd {
+			continue
+		}
+		same := 0
+		for same < min(len(want), len(o.Result)) && want[same] == o.Result[same] {
+			same++
+		}
+		return fmt.Sprintf("from byte %d on, line %d saw %s and not %s", same, o.Line, Quote(o.Result[same:]), Quote(want[same:]))
+	}
+	return ""
 }
 
 func list(b *strings.Builder, ops []*Op) {
