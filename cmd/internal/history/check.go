@@ -105,6 +105,11 @@ func checkAll(ctx context.Context, partitions []partition, single []Part) []Part
 }
 
 func (p partition) check(ctx context.Context, single []Part) Part {
+	if easier, ok := p.relaxed(); ok {
+		if part := easier.check(ctx, nil); part.Verdict == NotLinearizable {
+			return part
+		}
+	}
 	s := search{ctx: ctx, events: p.events()}
 	part := Part{Subject: p.subject(), Verdict: Linearizable}
 	var keys [][]slack
@@ -131,7 +136,8 @@ func (p partition) check(ctx context.Context, single []Part) Part {
 }
 
 // stuck returns the operations, among those left, that could have come next:
-// the ones called before any returned, and one that has a lower rank than they.
+// the ones called before any returned. But if one of them returned before a lower
+// revision or id was even asked for, those two are the whole story.
 func stuck(left []*event) []*Op {
 	deadline := slices.MinFunc(left, func(a, b *event) int { return cmp.Compare(a.ret, b.ret) }).ret
 	var next []*event
@@ -144,8 +150,10 @@ func stuck(left []*event) []*Op {
 			lowest = e
 		}
 	}
-	if lowest != nil && lowest.call > deadline && slices.ContainsFunc(next, func(e *event) bool { return e.rank() > lowest.rank() }) {
-		next = append(next, lowest)
+	for _, e := range next {
+		if lowest != nil && e.rank() > lowest.rank() && e.ret < lowest.call && e.touches[0] == lowest.touches[0] {
+			return []*Op{lowest.op, e.op}
+		}
 	}
 	return opsOf(next)
 }

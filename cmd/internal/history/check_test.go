@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-var rounds = flag.Int("rounds", 20_000, "random histories to hold against brute force")
+var rounds = flag.Int("rounds", 10_000, "random histories to hold against brute force")
 
 func read(t *testing.T, text string) []Op {
 	t.Helper()

@@ -59,7 +59,7 @@ func (r Report) WriteHTML(w io.Writer) error {
 func draw(p Part) timeline {
 	first := 0
 	if len(p.Stuck) > 0 {
-		first = max(0, slices.Index(p.Ops, p.Stuck[0])-8)
+		first = max(0, slices.IndexFunc(p.Ops, func(o *Op) bool { return slices.Contains(p.Stuck, o) })-8)
 	}
 	ops := p.Ops[first:min(len(p.Ops), first+drawnOps)]
 	t := timeline{Part: p, First: first + 1, Last: first + len(ops), Bars: make([]bar, len(ops))}

@@ -135,6 +135,17 @@ func connect(n int, links map[*Op][]int) [][]int {
 	return slices.DeleteFunc(groups, func(g []int) bool { return len(g) < 2 })
 }
 
+// relaxed leaves out a key's answers that show neither value nor revision. Any
+// of many pending writes explains those, which makes a violation slow to prove;
+// and one that stands without them stands with them.
+func (p partition) relaxed() (easier partition, ok bool) {
+	if len(p.keys) != 1 || !slices.ContainsFunc(p.ops[0], (*Op).Pending) {
+		return p, false
+	}
+	telling := slices.DeleteFunc(slices.Clone(p.ops[0]), func(o *Op) bool { return o.Kind == List || !o.ok() && !o.Pending() })
+	return partition{keys: p.keys, ops: [][]*Op{telling}}, len(telling) < len(p.ops[0])
+}
+
 // events returns what there is to order, in order of call.
 func (p partition) events() []*event {
 	var all []*event

@@ -8,17 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strings"
 	"unicode/utf8"
 )
 
-// The limits of Read. A line holds the largest value and the largest result with
-// every byte escaped.
+// maxLine holds the largest value and the largest result with every byte escaped.
 const maxLine = 16 << 20
 
 var maxOps = 20_000_000 // Tests lower it.
+
+const chunkSize = 256
 
 // verdicts lists the statuses that only some operations can have.
 var verdicts = map[string][]Kind{
@@ -36,9 +36,11 @@ var otherStatuses = []string{
 // gets StatusUnknown. If any time has a fraction, all become their ranks.
 func Read(r io.Reader) ([]Op, error) {
 	var (
-		ops   []Op
-		times []instant // two for each operation
-		line  int
+		chunks    [][]Op // growing one slice would take several times its memory
+		count     int
+		fractions = map[int][2]float64{} // of the calls and returns that have one, by operation
+		words     = map[string]string{}  // one copy of each name and key
+		line      int
 	)
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxLine)
@@ -49,29 +51,41 @@ func Read(r io.Reader) ([]Op, error) {
 			continue
 		}
 		op, call, ret, err := parse(text)
-		if len(ops) == maxOps {
+		if count == maxOps {
 			err = fmt.Errorf("a history has at most %d operations; split it by key", maxOps)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", line, err)
 		}
 		op.Line, op.Call, op.Return = line, call.whole, ret.whole
-		ops, times = append(ops, op), append(times, call, ret)
+		op.Kind, op.Key, op.Status = Kind(intern(words, string(op.Kind))), intern(words, op.Key), intern(words, op.Status)
+		if call.fraction != 0 || ret.fraction != 0 {
+			fractions[count] = [2]float64{call.fraction, ret.fraction}
+		}
+		if count%chunkSize == 0 {
+			chunks = append(chunks, make([]Op, 0, chunkSize))
+		}
+		chunks[count/chunkSize] = append(chunks[count/chunkSize], op)
+		count++
 	}
 	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
 		return nil, fmt.Errorf("line %d: longer than %d MiB; a history has one JSON object a line", line+1, maxLine>>20)
 	} else if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(times, func(t instant) bool { return t.fraction != 0 }) {
-		sorted := slices.SortedFunc(slices.Values(times), instant.compare)
-		for i := range ops {
-			call, _ := slices.BinarySearchFunc(sorted, times[2*i], instant.compare)
-			ret, _ := slices.BinarySearchFunc(sorted, times[2*i+1], instant.compare)
-			ops[i].Call, ops[i].Return = int64(call), int64(ret)
-		}
+	ops := slices.Concat(chunks...)
+	if len(fractions) > 0 {
+		rankTimes(ops, fractions)
 	}
 	return ops, nil
+}
+
+func intern(words map[string]string, word string) string {
+	if known, ok := words[word]; ok {
+		return known
+	}
+	words[word] = word
+	return word
 }
 
 func parse(text []byte) (op Op, call, ret instant, err error) {
@@ -146,29 +160,4 @@ func (o *Op) checkNames() error {
 		return fmt.Errorf(`"status" is %s: want a kv_status, such as KV_OK or KV_NOENT`, Quote(o.Status))
 	}
 	return nil
-}
-
-// An instant is a time as written. A float64 alone would round nanoseconds.
-type instant struct {
-	whole    int64
-	fraction float64
-}
-
-func parseInstant(field string, n json.Number) (instant, error) {
-	if n == "" {
-		return instant{}, fmt.Errorf("no %q time", field)
-	}
-	if whole, err := n.Int64(); err == nil {
-		return instant{whole: whole}, nil
-	}
-	f, err := n.Float64()
-	if err != nil || math.Abs(f) >= math.MaxInt64 {
-		return instant{}, fmt.Errorf("the %q time does not fit in 64 bits", field)
-	}
-	whole := math.Floor(f)
-	return instant{int64(whole), f - whole}, nil
-}
-
-func (t instant) compare(u instant) int {
-	return cmp.Or(cmp.Compare(t.whole, u.whole), cmp.Compare(t.fraction, u.fraction))
 }
