@@ -152,3 +152,15 @@ func TestClockFailsRatherThanWraps(t *testing.T) {
 		t.Errorf("got %v, %v and the count %d", first, second, c.count)
 	}
 }
+
+func TestFailover(t *testing.T) {
+	if got := outcomes(runLab(t, Config{Name: "failover"}), "failover"); got != "2! 2! 1 1" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestClusterChaos(t *testing.T) {
+	if got := outcomes(runLab(t, Config{Name: "cluster-chaos", Scheme: Session, Seed: 1}), "cluster-chaos"); got != "1" {
+		t.Errorf("got %q", got)
+	}
+}
