@@ -64,6 +64,7 @@ func TestSoak(t *testing.T) {
 	check(t, err)
 	defer file.Close()
 
+	burst(t, server.Address)
 	recorder := history.NewRecorder(file)
 	configs := soakConfigs(t, server.Address, recorder)
 	samples := map[string][]float64{}
@@ -102,6 +103,17 @@ func TestSoak(t *testing.T) {
 	if t.Log(report.String()); report.Verdict != history.Linearizable {
 		t.Fail()
 	}
+}
+
+// burst takes the server's bounded pools, of UDP buffers and of workers, to their
+// full size. Otherwise they get there in steps, at each stall of the machine, and
+// the steps look like a leak.
+func burst(t *testing.T, server string) {
+	_, err := Run(t.Context(), Config{
+		Network: "udp", Addresses: []string{server}, Dialer: kvprog.Dialer{Scheme: kvprog.SchemeDRC},
+		Connections: 4, Depth: 128, Calls: 10_000,
+	})
+	check(t, err)
 }
 
 // soakConfigs has every scheme on each transport, all on the same keys.
