@@ -13,6 +13,9 @@ func (s *Server) track(c *conn) bool {
 	full, late := len(s.conns) >= s.limits.conns, s.isDraining()
 	if !full && !late {
 		c.watch()
+		if s.conns == nil {
+			s.conns = map[*conn]struct{}{}
+		}
 		s.conns[c] = struct{}{}
 		s.open.Add(1)
 	}

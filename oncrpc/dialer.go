@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"os"
 	"strings"
 	"syscall"
@@ -124,7 +123,7 @@ func (c *Client) connect(ctx context.Context, p Proc) (*link, error) {
 	}
 
 	var port uint16
-	if old != nil && c.transport == TCP {
+	if old != nil {
 		port = old.local.Port()
 	}
 	socket, err := c.dial(ctx, port)
@@ -155,13 +154,15 @@ func (c *Client) connect(ctx context.Context, p Proc) (*link, error) {
 // dial opens a socket, from the given port if it can: a server's cache knows a
 // client by its port.
 func (c *Client) dial(ctx context.Context, port uint16) (net.Conn, error) {
-	if port != 0 {
+	// Port 0 is bound too. One that connect picks is shared with other sockets, and
+	// then cannot be bound for a redial.
+	if c.transport == TCP && (port != 0 || !c.dialer.ReservedPort) {
 		if socket, err := c.dialFrom(ctx, port); !isPortTaken(err) {
 			return socket, err
 		}
 	}
 	if !c.dialer.ReservedPort || c.transport == Unix {
-		return c.dialFrom(ctx, 0)
+		return new(net.Dialer).DialContext(ctx, c.network, c.address)
 	}
 	for _, i := range rand.Perm(lastReserved - firstReserved + 1) {
 		socket, err := c.dialFrom(ctx, uint16(firstReserved+i))
@@ -176,11 +177,9 @@ func (c *Client) dial(ctx context.Context, port uint16) (net.Conn, error) {
 }
 
 func (c *Client) dialFrom(ctx context.Context, port uint16) (net.Conn, error) {
-	var d net.Dialer
-	if from := netip.AddrPortFrom(netip.Addr{}, port); port != 0 && c.transport == UDP {
-		d.LocalAddr = net.UDPAddrFromAddrPort(from)
-	} else if port != 0 {
-		d.LocalAddr = net.TCPAddrFromAddrPort(from)
+	d := net.Dialer{LocalAddr: &net.TCPAddr{Port: int(port)}}
+	if c.transport == UDP {
+		d.LocalAddr = &net.UDPAddr{Port: int(port)}
 	}
 	return d.DialContext(ctx, c.network, c.address)
 }

@@ -145,7 +145,6 @@ func (s *Server) init() {
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 		s.draining, s.drain = context.WithCancel(s.ctx)
 		s.workers.init(&s.open, s.draining.Done())
-		s.conns = map[*conn]struct{}{}
 		if s.TLS != nil {
 			s.tls = forRPC(s.TLS)
 		}
