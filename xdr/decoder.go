@@ -115,39 +115,42 @@ func (d *Decoder) FixedOpaque(dst []byte) {
 // Opaque reads variable-length data of at most bound bytes (§4.10).
 // Empty data gives nil.
 func (d *Decoder) Opaque(bound uint32) []byte {
-	b := d.counted(bound)
-	if d.borrow || b == nil {
-		return b
+	rest := d.Rest()
+	if len(rest) < 4 {
+		d.Fail(ErrShort)
+		return nil
 	}
-	clone := make([]byte, len(b))
-	copy(clone, b)
+	n := uint64(binary.BigEndian.Uint32(rest))
+	size := 4 + (n+3)&^3
+	if n > uint64(bound) || size > uint64(len(rest)) {
+		d.refuse(n, bound)
+		return nil
+	}
+	d.at += int(size)
+	view := rest[4 : 4+n : 4+n]
+	switch {
+	case n == 0:
+		return nil
+	case d.borrow:
+		return view
+	}
+	clone := make([]byte, len(view))
+	copy(clone, view)
 	return clone
 }
 
 // String reads a string of at most bound bytes (§4.11). They may be any bytes.
 func (d *Decoder) String(bound uint32) string {
-	b := d.counted(bound)
-	if d.borrow {
-		return unsafe.String(unsafe.SliceData(b), len(b))
-	}
-	return string(b)
+	b := d.Opaque(bound) // a copy that nothing else refers to, unless it is borrowed
+	return unsafe.String(unsafe.SliceData(b), len(b))
 }
 
-// counted reads a length and returns a view of that many bytes.
-func (d *Decoder) counted(bound uint32) []byte {
-	n := d.Uint32()
-	b := d.Rest()
-	switch {
-	case n == 0:
-	case n > bound:
-		d.Fail(overBound(uint64(n), bound))
-	case (uint64(n)+3)&^3 > uint64(len(b)):
-		d.Fail(ErrShort)
-	default:
-		d.at += int(n) + padding(int(n))
-		return b[:n:n]
+// refuse fails because of a length that is over its bound or the bytes left.
+func (d *Decoder) refuse(n uint64, bound uint32) {
+	if n > uint64(bound) {
+		d.Fail(overBound(n, bound))
 	}
-	return nil
+	d.Fail(ErrShort)
 }
 
 // Count reads the length of an array of at most bound elements (§4.13), each of
@@ -156,10 +159,8 @@ func (d *Decoder) counted(bound uint32) []byte {
 func (d *Decoder) Count(bound uint32, wireSize, goSize int) int {
 	n := d.Uint32()
 	switch {
-	case n > bound:
-		d.Fail(overBound(uint64(n), bound))
-	case wireSize > 0 && uint64(n) > uint64(len(d.Rest())/wireSize):
-		d.Fail(ErrShort)
+	case n > bound || wireSize > 0 && uint64(n) > uint64(len(d.Rest())/wireSize):
+		d.refuse(uint64(n), bound)
 	case d.spend(uint64(n) * uint64(min(max(goSize, 1), math.MaxInt32))):
 		return int(n)
 	}

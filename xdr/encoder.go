@@ -3,6 +3,8 @@ package xdr
 import (
 	"encoding/binary"
 	"math"
+	"slices"
+	"unsafe"
 )
 
 // An Encoder appends XDR values to a byte slice. The zero value is ready to use.
@@ -67,17 +69,14 @@ func (e *Encoder) Quadruple(v Quadruple) { e.buf = append(e.buf, v[:]...) }
 // FixedOpaque writes b and its padding, with no length (§4.9).
 func (e *Encoder) FixedOpaque(b []byte) {
 	e.buf = append(e.buf, b...)
-	e.pad(len(b))
+	for range padding(len(b)) {
+		e.buf = append(e.buf, 0)
+	}
 }
 
 // Opaque writes variable-length data of at most bound bytes (§4.10).
 func (e *Encoder) Opaque(b []byte, bound uint32) {
-	if uint64(len(b)) > uint64(bound) {
-		e.Fail(overBound(uint64(len(b)), bound))
-		return
-	}
-	e.Uint32(uint32(len(b)))
-	e.FixedOpaque(b)
+	e.String(unsafe.String(unsafe.SliceData(b), len(b)), bound) // which only copies it
 }
 
 // String writes a string of at most bound bytes (§4.11).
@@ -86,9 +85,15 @@ func (e *Encoder) String(s string, bound uint32) {
 		e.Fail(overBound(uint64(len(s)), bound))
 		return
 	}
-	e.Uint32(uint32(len(s)))
-	e.buf = append(e.buf, s...)
-	e.pad(len(s))
+	at, size := len(e.buf), 4+len(s)+padding(len(s))
+	if size > cap(e.buf)-at {
+		e.buf = slices.Grow(e.buf, size)
+	}
+	e.buf = e.buf[:at+size]
+	b := e.buf[at:]
+	binary.BigEndian.PutUint32(b[size-4:], 0) // the padding, under what follows
+	binary.BigEndian.PutUint32(b, uint32(len(s)))
+	copy(b[4:], s)
 }
 
 // Count writes the length of an array of at most bound elements (§4.13).
@@ -116,9 +121,3 @@ func (e *Encoder) Enter() bool {
 
 // Leave ends the value that Enter began.
 func (e *Encoder) Leave() { e.depth-- }
-
-func (e *Encoder) pad(n int) {
-	for range padding(n) {
-		e.buf = append(e.buf, 0)
-	}
-}
