@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -64,6 +65,15 @@ func parseNodes(entries []string, namesOptional bool) (map[string]string, error)
 func cutNode(entry string) (name, address string, named bool) {
 	name, address, named = strings.Cut(entry, "=")
 	return strings.TrimSpace(name), strings.TrimSpace(address), named
+}
+
+// health says why the server cannot answer calls, if it cannot.
+func health(store *kvserver.Server) error {
+	leaderless := func(c kvserver.Counter) bool { return c.Name == "raft_has_leader" && c.Value == 0 }
+	if store.Err() == nil && slices.ContainsFunc(store.Counters(), leaderless) {
+		return errors.New("this node can reach no leader")
+	}
+	return store.Err()
 }
 
 func (s *serve) announceCluster() {

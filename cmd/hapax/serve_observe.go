@@ -23,7 +23,7 @@ const maxMetricsConns = 64
 func (s *serve) observe(cmd *cobra.Command, store *kvserver.Server) error {
 	var all observers
 	if s.metrics != "" {
-		m := metrics.New(func() []kvserver.Counter { return append(store.Counters(), s.transportCounters()...) }, store.Err)
+		m := metrics.New(func() []kvserver.Counter { return append(store.Counters(), s.transportCounters()...) }, func() error { return health(store) })
 		if err := s.serveMetrics(m); err != nil {
 			return err
 		}

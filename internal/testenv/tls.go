@@ -52,6 +52,16 @@ func (a *Authority) Issue(t testing.TB, name string) Identity {
 	}, &a.own)
 }
 
+// IssueFor makes an identity with one use, for the host with an IP address.
+func (a *Authority) IssueFor(t testing.TB, use x509.ExtKeyUsage, host string) Identity {
+	t.Helper()
+	return issue(t, &x509.Certificate{
+		Subject:     pkix.Name{CommonName: host},
+		IPAddresses: []net.IP{net.ParseIP(host)},
+		ExtKeyUsage: []x509.ExtKeyUsage{use},
+	}, &a.own)
+}
+
 func issue(t testing.TB, template *x509.Certificate, issuer *tls.Certificate) Identity {
 	t.Helper()
 	check := func(err error) {

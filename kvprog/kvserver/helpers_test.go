@@ -45,8 +45,10 @@ type rig struct {
 	stop    func()
 }
 
-func start(t *testing.T, config Config) *rig {
-	server, rpc := must(Open(config)), &oncrpc.Server{Quick: true}
+func start(t *testing.T, config Config) *rig { return expose(t, must(Open(config))) }
+
+func expose(t *testing.T, server *Server) *rig {
+	rpc := &oncrpc.Server{Quick: true}
 	server.Register(rpc)
 	listener, packets, err := oncrpc.Listen("127.0.0.1:0")
 	check(err)

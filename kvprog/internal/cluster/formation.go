@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,7 +25,6 @@ func (n *Node) takePart() {
 
 // waitForSeat returns once the node has founded a cluster or been added to one.
 func (n *Node) waitForSeat() error {
-	var seen []Member
 	var told string
 	for pause := firstPause; n.seat.Load() == nil; pause = min(pause*3/2, lastPause) {
 		others := n.surveyListed(n.life)
@@ -37,13 +34,9 @@ func (n *Node) waitForSeat() error {
 		if err := n.checkNotWiped(others); err != nil {
 			return err
 		}
-		// Two like surveys show that there was one moment at which all were empty.
 		founders, obstacle := n.founders(others)
-		if obstacle == nil && slices.Equal(founders, seen) {
+		if obstacle == nil {
 			return n.found(founders)
-		}
-		if seen = founders; obstacle == nil {
-			continue
 		}
 		if pause == lastPause && obstacle.Error() != told {
 			told = obstacle.Error()
@@ -72,7 +65,9 @@ func (n *Node) founders(others survey) ([]Member, error) {
 		}
 		founders = append(founders, Member{Name: a.Self.Name, Directory: a.Self.Directory, Address: a.address})
 	}
-	slices.SortFunc(founders, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	if first := n.listed()[0]; first != n.self.Name {
+		return nil, fmt.Errorf("node %s has the first name, and has yet to found it: see its log", first)
+	}
 	return founders, nil
 }
 
@@ -83,13 +78,9 @@ func (n *Node) listed() (names []NodeName) {
 	return names
 }
 
-// found begins a cluster. Several founders may, and give it the same token.
+// found begins a cluster. The other founders then see that they are members.
 func (n *Node) found(founders []Member) error {
-	hash := sha256.New()
-	for _, m := range founders {
-		hash.Write(m.Directory[:])
-	}
-	return n.takeSeat(Token(hash.Sum(nil)), func(j *journal) error {
+	return n.takeSeat(newToken(), func(j *journal) error {
 		return raft.BootstrapCluster(n.raftConfig(), j, j, j.snapshots, nil, foundingConfiguration(founders...))
 	})
 }

@@ -76,16 +76,27 @@ func (v *service) remove(ctx context.Context, s *seat, m Member) Ruling {
 	if len(rest) == 0 {
 		return refused("%s is the cluster's last voter, and cannot be removed", m.Name)
 	}
-	up := slices.DeleteFunc(surveyOf(ctx, rest, v.config.locate), func(a answer) bool { return a.Cluster != s.cluster })
+	up := v.answering(ctx, s, m)
 	if len(up) <= len(rest)/2 {
 		return refused("without %s, only %d of %d voters would be up, which is no quorum: first bring back or remove those that are down", m.Name, len(up), len(rest))
 	}
 	if m.is(v.self) {
-		heir, _ := find(rest, up.best().Self.is)
-		await(ctx, func() raft.Future { return s.LeadershipTransferToServer(heir.id(), heir.target()) })
+		handOver(ctx, s, up)
 		return again("%s is handing over the lead", m.Name)
 	}
 	return commit(ctx, func() raft.IndexFuture { return s.RemoveServer(m.id(), 0, v.config.leaderPatience()) })
+}
+
+// answering returns the reports of the voters that are up, leaving one member out.
+func (n *Node) answering(ctx context.Context, s *seat, without Member) survey {
+	return surveyOf(ctx, slices.DeleteFunc(votersOf(s.members()), without.is), n.config.locate).of(s.cluster)
+}
+
+// handOver tries to make a leader of the best informed of some voters.
+func handOver(ctx context.Context, s *seat, heirs survey) {
+	if heir, found := find(s.members(), heirs.best().Self.is); found {
+		await(ctx, func() raft.Future { return s.LeadershipTransferToServer(heir.id(), heir.target()) })
+	}
 }
 
 func commit(ctx context.Context, change func() raft.IndexFuture) Ruling {

@@ -142,9 +142,11 @@ func (n *Node) Failure() *store.Failure { return n.disk.Failure() }
 // Close stops the node. A leader first hands over, which spares the others the
 // wait for an election.
 func (n *Node) Close() error {
-	if s := n.seat.Load(); s != nil && s.leads() && len(votersOf(s.members())) > 1 {
+	if s := n.seat.Load(); s != nil && s.leads() {
 		ctx, cancel := context.WithTimeout(n.life, n.config.ElectionTimeout)
-		await(ctx, s.LeadershipTransfer)
+		if up := n.answering(ctx, s, n.self); len(up) > len(votersOf(s.members()))/2 {
+			handOver(ctx, s, up)
+		}
 		cancel()
 	}
 	n.end()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -45,8 +46,12 @@ func (p Peers) ask(ctx context.Context, address string) answer {
 		err = errors.New("that is a server's address for clients, and not the one that it has in --cluster")
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
 		err = errors.New("it demands TLS: give --tls-ca, --tls-cert and --tls-key")
+	case errors.Is(err, oncrpc.ErrUnanswered):
+		err = errSilent
+	case errors.Is(err, syscall.ECONNREFUSED):
+		err = errors.New("nothing listens there")
 	case errors.Is(err, context.DeadlineExceeded):
-		err = errors.New("no answer")
+		err = errors.New("it cannot be reached")
 	}
 	return answer{address: address, err: err}
 }
@@ -54,16 +59,20 @@ func (p Peers) ask(ctx context.Context, address string) answer {
 // locate gets a member's report, from the first of its routes that leads to it.
 func (p Peers) locate(ctx context.Context, m Member) (a answer) {
 	for _, address := range p.routes(m) {
-		if a = p.ask(ctx, address); a.err == nil && a.Self.is(m) {
-			break
-		} else if a.err == nil {
+		if a = p.ask(ctx, address); a.err == nil && !a.Self.is(m) {
 			a = answer{address: address, err: errStranger}
+		}
+		if a.err == nil || errors.Is(a.err, errSilent) {
+			break
 		}
 	}
 	return a
 }
 
-var errStranger = errors.New("another node, or an emptied directory, is at its address")
+var (
+	errStranger = errors.New("another node, or an emptied directory, is at its address")
+	errSilent   = errors.New("it does not answer")
+)
 
 // surveyOf asks about all the subjects at once.
 func surveyOf[T any](ctx context.Context, subjects []T, ask func(context.Context, T) answer) survey {

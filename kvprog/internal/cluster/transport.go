@@ -29,6 +29,9 @@ var _ raft.WithPreVote = transport{}
 func (n *Node) newTransport(cluster Token, log hclog.Logger) transport {
 	return transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: streams{n.raftConns, n, cluster}, Logger: log, MaxPool: 3, Timeout: n.config.callTimeout(),
+		// Raft's pipeline can deadlock after a follower rejects an append, which leaves
+		// that follower behind for good. Batches leave one at a time anyway.
+		MaxRPCsInFlight: 1,
 	}), n}
 }
 

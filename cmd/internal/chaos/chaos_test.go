@@ -1,0 +1,177 @@
+//go:build unix
+
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/cmd/internal/load"
+	"github.com/hapax-rpc/hapax/kvprog"
+)
+
+var (
+	length  = flag.Duration("chaos", 0, "go on with faults for so long, after one of each kind")
+	seed    = flag.Uint64("chaos-seed", 1, "seed of the faults and the calls")
+	keepDir = flag.String("chaos-out", "", "keep history.jsonl in this directory")
+)
+
+// A fault begins, and returns what ends it.
+type fault struct {
+	name  string
+	begin func(r *rig, victim *node) (end func())
+}
+
+var faults = []fault{
+	{"kill", func(r *rig, n *node) func() {
+		n.server.Kill()
+		return func() { r.start(n) }
+	}},
+	{"pause", func(r *rig, n *node) func() {
+		r.check(n.server.Process.Signal(syscall.SIGSTOP))
+		return func() { r.check(n.server.Process.Signal(syscall.SIGCONT)) }
+	}},
+	{"isolate", func(r *rig, n *node) func() { return partition(n, r.others(n)) }},
+	{"cut one link", func(r *rig, n *node) func() { return partition(n, r.others(n)[:1]) }},
+	{"lose replies", func(r *rig, n *node) func() {
+		for _, other := range r.others(n) {
+			other.links[n].Hold(false, true)
+		}
+		return func() {
+			for _, other := range r.others(n) {
+				other.links[n].Reset()
+			}
+		}
+	}},
+	{"kill all", func(r *rig, _ *node) func() {
+		for _, n := range r.nodes {
+			n.server.Kill()
+		}
+		for _, n := range r.nodes {
+			r.start(n)
+		}
+		return func() {}
+	}},
+	{"replace", func(r *rig, n *node) func() {
+		r.check(r.admin.Remove(r.soon(), n.name))
+		n.server.Kill()
+		r.check(os.RemoveAll(n.dir))
+		return func() {
+			r.start(n)
+			r.check(r.admin.Add(r.soon(), n.name, r.admin.Addresses[n.name]))
+		}
+	}},
+}
+
+func partition(n *node, from []*node) (heal func()) {
+	hold := func(held bool) {
+		for _, other := range from {
+			n.links[other].Hold(held, held)
+			other.links[n].Hold(held, held)
+		}
+	}
+	hold(true)
+	return func() { hold(false) }
+}
+
+func TestChaos(t *testing.T) {
+	r := newRig(t, true, "--election-timeout", "200ms", "--snapshot-after", "64KiB", "--lease", "4s", "--id-batch", "50")
+	file, err := os.Create(filepath.Join(cmp.Or(*keepDir, t.TempDir()), "history.jsonl"))
+	r.check(err)
+	defer file.Close()
+	recorder := history.NewRecorder(file)
+	stopClients := r.startClients(recorder)
+	defer stopClients()
+
+	dice, tally := rand.New(rand.NewPCG(*seed, 0)), map[string]int{}
+	for round, began := 0, time.Now(); round < len(faults) || time.Since(began) < *length; round++ {
+		f, victim := faults[round%len(faults)], r.leader()
+		if round >= len(faults) {
+			if f = faults[dice.IntN(len(faults))]; dice.IntN(3) == 0 {
+				victim = r.others(victim)[dice.IntN(2)]
+			}
+		}
+		tally[f.name]++
+		end := f.begin(r, victim)
+		time.Sleep(time.Duration(400+dice.IntN(800)) * time.Millisecond)
+		end()
+		r.awaitService(r.nodes...)
+		time.Sleep(time.Duration(dice.IntN(300)) * time.Millisecond)
+	}
+	stopClients()
+	r.awaitAgreement()
+
+	r.check(recorder.Flush())
+	_, err = file.Seek(0, 0)
+	r.check(err)
+	ops, err := history.Read(file)
+	r.check(err)
+	ids, writes := checkIDs(t, ops), 0
+	for _, op := range ops {
+		if op.Kind == history.Append && op.Revision != 0 {
+			writes++
+		}
+	}
+	if ids == 0 || writes == 0 {
+		t.Errorf("the clients got %d ids and made %d appends", ids, writes)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), patience+*length)
+	defer cancel()
+	report := history.Check(ctx, ops)
+	if t.Logf("faults %v; %d ids; %s", tally, ids, report.Summary()); report.Verdict != history.Linearizable {
+		t.Error(report)
+	}
+}
+
+// startClients has writers that fail over, and at each node a writer and a reader
+// that stay with it, whatever it is cut off from.
+func (r *rig) startClients(recorder *history.Recorder) (stop func()) {
+	writing := load.Mix{history.Append: 6, history.Put: 1, history.Delete: 1, history.Create: 1, history.Swap: 1, history.Get: 2, history.ID: 2}
+	configs := []load.Config{
+		{Addresses: addresses(r.nodes), Mix: writing, Depth: 4, Dialer: kvprog.Dialer{Failover: 100 * time.Millisecond}},
+		{Addresses: addresses(r.nodes), Mix: writing, Connections: 3, Network: "udp", Dialer: kvprog.Dialer{Scheme: kvprog.SchemeClerk, Failover: 100 * time.Millisecond}},
+	}
+	for _, n := range r.nodes {
+		configs = append(configs,
+			load.Config{Addresses: []string{n.address}, Mix: load.Mix{history.Get: 2, history.ID: 1}, Depth: 2},
+			load.Config{Addresses: []string{n.address}, Mix: writing, Timeout: 800 * time.Millisecond})
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for i, c := range configs {
+		c.History, c.Prefix, c.Keys, c.Rate, c.Seed, c.FirstClient = recorder, "k", 8, 60, *seed, 10*i
+		running.Go(func() {
+			// A run fails only if it cannot begin, as when the first fault comes before it.
+			for _, err := load.Run(ctx, c); err != nil && ctx.Err() == nil; _, err = load.Run(ctx, c) {
+				time.Sleep(10 * time.Millisecond)
+			}
+		})
+	}
+	return func() { cancel(); running.Wait() }
+}
+
+// checkIDs demands, apart from the checker, that no id comes twice or after a higher one.
+func checkIDs(t *testing.T, ops []history.Op) int {
+	ids := slices.DeleteFunc(slices.Clone(ops), func(op history.Op) bool { return op.ID == 0 })
+	slices.SortFunc(ids, func(a, b history.Op) int { return cmp.Compare(a.ID, b.ID) })
+	for i, lastAsked := 1, 0; i < len(ids); i++ {
+		if ids[i-1].Call > ids[lastAsked].Call {
+			lastAsked = i - 1
+		}
+		if ids[i].ID == ids[i-1].ID || ids[i].Return < ids[lastAsked].Call {
+			t.Errorf("id %d is repeated, or came before id %d was asked for", ids[i].ID, ids[lastAsked].ID)
+			break
+		}
+	}
+	return len(ids)
+}

@@ -1,0 +1,110 @@
+package testenv
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+var portBase, portsTaken = rand.Uint32N(8000), new(atomic.Uint32)
+
+// LastingAddress returns a free loopback address for a server that must be named
+// before it starts, or comes and goes. Systems give no client a port this low.
+func LastingAddress(t testing.TB) string {
+	t.Helper()
+	for range 100 {
+		address := fmt.Sprint("127.0.0.1:", 2000+(portBase+portsTaken.Add(1))%8000)
+		if listener, err := net.Listen("tcp", address); err == nil {
+			listener.Close()
+			return address
+		}
+	}
+	t.Fatal("no port is free")
+	return ""
+}
+
+// A Relay passes TCP connections on to a server, as a link that can fail.
+type Relay struct {
+	Address string
+
+	mu             sync.Mutex
+	changed        sync.Cond
+	calls, replies bool // which are held
+	conns          map[net.Conn]bool
+}
+
+// NewRelay starts a relay to target, for the length of the test.
+func NewRelay(t testing.TB, target string) *Relay {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &Relay{Address: listener.Addr().String(), conns: map[net.Conn]bool{}}
+	r.changed.L = &r.mu
+	t.Cleanup(func() {
+		listener.Close()
+		r.Reset()
+	})
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			server, err := net.Dial("tcp", target)
+			if err != nil {
+				client.Close()
+				continue
+			}
+			go r.pass(server, client, &r.calls)
+			go r.pass(client, server, &r.replies)
+		}
+	}()
+	return r
+}
+
+// Hold keeps back the bytes to the server, those from it, both or neither. They
+// arrive late when they are let go, as after a partition.
+func (r *Relay) Hold(calls, replies bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.calls, r.replies = calls, replies
+	r.changed.Broadcast()
+}
+
+// Reset closes every connection, loses what was held, and holds nothing more.
+func (r *Relay) Reset() {
+	r.mu.Lock()
+	for conn := range r.conns {
+		conn.Close()
+	}
+	r.mu.Unlock()
+	r.Hold(false, false)
+}
+
+func (r *Relay) pass(to, from net.Conn, held *bool) {
+	r.mu.Lock()
+	r.conns[to] = true
+	r.mu.Unlock()
+	for buf, err := make([]byte, 32<<10), error(nil); err == nil; {
+		var n int
+		n, err = from.Read(buf)
+		r.mu.Lock()
+		for *held {
+			r.changed.Wait()
+		}
+		r.mu.Unlock()
+		if err == nil {
+			_, err = to.Write(buf[:n])
+		}
+	}
+	to.Close()
+	from.Close()
+	r.mu.Lock()
+	delete(r.conns, to)
+	r.mu.Unlock()
+}

@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+// outrun writes until no log of the other nodes reaches back to an index.
+func (r *rig) outrun(absent *host, index uint64) {
+	for _, h := range r.others(absent) {
+		r.await("the log to be cut", func() bool {
+			h.put("filler", "")
+			return must(h.seat.Load().journal.FirstIndex()) > index+1
+		})
+	}
+}
+
+func TestSnapshotCatchesANodeUp(t *testing.T) {
+	r := three(t, func(c *Config) { c.SnapshotAfter = 1 })
+	a, c := r.hosts[0], r.hosts[2]
+	c.stop()
+	stale := t.TempDir()
+	check(os.CopyFS(stale, os.DirFS(c.setup.Dir)))
+	a.put("k", "v")
+	r.outrun(c, a.Stats().Applied)
+	c.start()
+	c.has("k", "v")
+
+	// This is what a crash leaves after Raft has saved the snapshot, and before it is installed.
+	c.stop()
+	check(os.RemoveAll(filepath.Join(stale, "raft")))
+	check(os.Rename(filepath.Join(c.setup.Dir, "raft"), filepath.Join(stale, "raft")))
+	c.setup.Dir = stale
+	c.start()
+	a.put("later", "")
+	c.has("k", "v")
+}
+
+func TestRestartRunsNothingTwice(t *testing.T) {
+	t.Parallel()
+	a := plan(t, "a").start(steady).hosts[0]
+	for i := range 3 {
+		check(a.Commit(t.Context(), write(kvprog.KV_OP_APPEND, "k", fmt.Sprint(i)), new(machine.Result)))
+		a.stop()
+		a.start()
+	}
+	a.has("k", "012")
+}
+
+func TestNewerSnapshotStopsTheNode(t *testing.T) {
+	t.Parallel()
+	a := plan(t, "a").start().hosts[0]
+	header := must(xdr.Append(nil, &SnapshotHeader{Format: machine.FORMAT + 1}))
+	a.rig.fails(a.fsm.Restore(io.NopCloser(bytes.NewReader(header))), "use a newer hapax")
+	a.stopsWith("use a newer hapax")
+}
+
+func TestFailedLogStopsTheNode(t *testing.T) {
+	r := three(t)
+	leader, follower, _ := r.roles()
+	check(leader.seat.Load().journal.Close())
+	follower.put("k", "v")
+	leader.stopsWith("is damaged, full or unreadable")
+}
+
+func TestLogHasNoGap(t *testing.T) {
+	n := &Node{config: plan(t, "a").hosts[0].setup}
+	check(os.MkdirAll(n.journalDir(), 0o700))
+	j := must(n.loadJournal(nil, false))
+	defer j.Close()
+	for _, index := range []uint64{1, 2, 9, 10} {
+		check(j.StoreLog(&raft.Log{Index: index, Type: raft.LogNoop}))
+	}
+	if first := must(j.FirstIndex()); first != 9 {
+		t.Errorf("the log begins at %d", first)
+	}
+}
