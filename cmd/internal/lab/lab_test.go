@@ -11,8 +11,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gopacket/gopacket/pcapgo"
+
 	"github.com/hapax-rpc/hapax/cmd/internal/history"
 	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/internal/wire"
 )
 
 var update = flag.Bool("update", false, "write the diagram in docs/ afresh")
@@ -89,12 +92,21 @@ func TestLab(t *testing.T) {
 				t.Errorf("%s: its capture is empty", r.Name())
 			}
 		}
-		// The server's own account of each copy agrees with the one read off its replies.
-		for name, comment := range map[string]string{
-			"lost-reply-none": "dropped", "lost-reply-drc": "replayed", "duplicate-drc": "waited", "late-copy-clerk": "KV_STALE", "expiry-session": "KV_BADSESSION",
+	})
+
+	t.Run("captures", func(t *testing.T) {
+		for name, want := range map[string]string{
+			"lost-reply-none": "executed; executed",
+			"lost-reply-drc":  "executed; replayed",
+			"duplicate-drc":   "executed; delayed, waited",
+			"late-copy-clerk": "delayed, refused KV_STALE; executed",
+			"new-xid-session": "executed; new-xid, replayed",
+			"crash-drc":       "executed; delayed, executed",
+			"crash-clerk":     "executed; delayed, replayed",
+			"expiry-session":  "executed; delayed, refused KV_BADSESSION",
 		} {
-			if !bytes.Contains(readFile(t, out, name+".pcapng"), []byte(comment)) {
-				t.Errorf("%s: no packet is marked %q", name, comment)
+			if got := copiesOfWrite(t, readFile(t, out, name+".pcapng")); got != want {
+				t.Errorf("%s: got %q, want %q", name, got, want)
 			}
 		}
 	})
@@ -108,6 +120,32 @@ func TestLab(t *testing.T) {
 			t.Errorf("%s is out of date: run this test with -update", path)
 		}
 	})
+}
+
+// copiesOfWrite returns the comments on the copies, less those dropped, of the
+// first write in a capture on UDP.
+func copiesOfWrite(t *testing.T, capture []byte) string {
+	t.Helper()
+	file, err := pcapgo.NewNgReader(bytes.NewReader(capture), pcapgo.DefaultNgReaderOptions)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const ipAndUDP = 28
+	var write content
+	var comments []string
+	for {
+		packet, _, options, err := file.ReadPacketDataWithOptions()
+		if err != nil {
+			return strings.Join(comments, "; ")
+		}
+		call := packet[ipAndUDP:]
+		if _, err := wire.ParseCall(call); err == nil && write == "" && decodeRequest(call).writes() {
+			write = contentOf(call)
+		}
+		if contentOf(call) == write && options.Comments[0] != "dropped" {
+			comments = append(comments, options.Comments[0])
+		}
+	}
 }
 
 func readFile(t *testing.T, path ...string) []byte {

@@ -16,6 +16,7 @@ type network struct {
 	tallies   map[string]*tally // by the value written
 	revisions map[revision]bool
 	diagram   diagram
+	recording *recording
 
 	subject string // the value of the write under study
 	plan    []turn
@@ -47,17 +48,21 @@ type callID struct {
 // An exchange is a call and all its copies.
 type exchange struct {
 	request
-	copies int // that the script has seen
-	shown  int // that the tap has
-	drawn  bool
-	unseen bool // its latest copy found no turn
-	held   bool // its latest copy waits for an event
+	content content
+	copies  int // that the script has seen
+	shown   int // that the tap has
+	drawn   bool
+	unseen  bool // its latest copy found no turn
+	held    bool // its latest copy waits for an event
 }
 
 var drop = []fault.Fault{{Action: fault.Drop}}
 
 func newNetwork(scheme Scheme) *network {
-	return &network{exchanges: map[callID]*exchange{}, tallies: map[string]*tally{}, revisions: map[revision]bool{}, diagram: diagram{scheme: scheme}}
+	return &network{
+		exchanges: map[callID]*exchange{}, tallies: map[string]*tally{}, revisions: map[revision]bool{},
+		diagram: diagram{scheme: scheme}, recording: newRecording(),
+	}
 }
 
 func (n *network) locked(f func()) {
@@ -117,7 +122,7 @@ func (n *network) finish() (sent, executed int, d diagram) {
 func (n *network) exchange(id callID, call []byte) *exchange {
 	if n.exchanges[id] == nil && call != nil {
 		q := decodeRequest(call)
-		n.exchanges[id] = &exchange{request: q, drawn: q.label != "" && !n.muted}
+		n.exchanges[id] = &exchange{request: q, content: contentOf(call), drawn: q.label != "" && !n.muted}
 	}
 	return n.exchanges[id]
 }

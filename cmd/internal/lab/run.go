@@ -13,9 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hapax-rpc/hapax/cmd/internal/capture"
 	"github.com/hapax-rpc/hapax/cmd/internal/history"
-	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 const (
@@ -37,7 +35,6 @@ type run struct {
 
 	net      *network
 	recorder *history.Recorder
-	capture  oncrpc.Observer // nil without a directory to write to
 	clients  int
 	cleanups []func()
 
@@ -64,15 +61,6 @@ func carryOut(ctx context.Context, config Config, c choice) (Result, error) {
 	var recorded bytes.Buffer
 	r := &run{ctx: ctx, config: config, scheme: c.scheme, net: newNetwork(c.scheme), recorder: history.NewRecorder(&recorded)}
 	r.result = Result{Experiment: c.experiment, Scheme: c.scheme, Variant: c.variant}
-	path := filepath.Join(config.Out, r.result.Name())
-	if config.Out != "" {
-		w, err := capture.Create(path+".pcapng", capture.DefaultLimit, nil)
-		if err != nil {
-			return r.result, err
-		}
-		defer w.Close()
-		r.capture = w
-	}
 
 	done := make(chan struct{})
 	go func() {
@@ -93,7 +81,11 @@ func carryOut(ctx context.Context, config Config, c choice) (Result, error) {
 	}
 	r.judge(c.trial, history.Check(ctx, ops).Verdict)
 	if config.Out != "" {
-		err = errors.Join(os.WriteFile(path+".jsonl", recorded.Bytes(), 0o666), os.WriteFile(path+".svg", []byte(r.result.Diagram()), 0o666))
+		path := filepath.Join(config.Out, r.result.Name())
+		err = errors.Join(
+			os.WriteFile(path+".jsonl", recorded.Bytes(), 0o666),
+			os.WriteFile(path+".svg", []byte(r.result.Diagram()), 0o666),
+			r.net.recording.write(path+".pcapng"))
 	}
 	return r.result, err
 }

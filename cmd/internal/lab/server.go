@@ -33,7 +33,7 @@ func (r *run) store(config kvserver.Config) *kvserver.Server {
 
 // serve answers the KV program in this process, and returns the address.
 func (r *run) serve(h oncrpc.Handler) string {
-	server := &oncrpc.Server{Logger: quiet, Observer: r.capture, Poll: -1}
+	server := &oncrpc.Server{Logger: quiet, Observer: r.net.recording, Poll: -1}
 	for version := uint32(kvprog.KV_V1); version <= kvprog.KV_V3; version++ {
 		server.Handle(kvprog.KV_PROG, version, h)
 	}
@@ -49,7 +49,7 @@ func (r *run) serve(h oncrpc.Handler) string {
 // clients. A server with a name has a lane of its own in the diagram. With no
 // rules, the network follows the experiment's script.
 func (r *run) proxy(name, server string, rules ...string) string {
-	t := r.net.tap(name, r.capture)
+	t := r.net.tap(name)
 	config := fault.Config{Rules: fault.MustParseRules(rules...), Seed: r.config.Seed, Observer: t}
 	if rules == nil {
 		config.Script = t.script

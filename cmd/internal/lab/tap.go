@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/history"
 	"github.com/hapax-rpc/hapax/kvprog"
@@ -17,8 +16,7 @@ import (
 // revision that none had before. That needs no help from the server under test.
 type tap struct {
 	*network
-	server  string
-	capture oncrpc.Observer
+	server string
 }
 
 // A tally is what became of the copies of one write.
@@ -29,11 +27,11 @@ type revision struct {
 	number     uint64
 }
 
-func (n *network) tap(server string, capture oncrpc.Observer) tap {
+func (n *network) tap(server string) tap {
 	if server != "" {
 		n.locked(func() { n.diagram.servers = append(n.diagram.servers, server) })
 	}
-	return tap{n, server, capture}
+	return tap{n, server}
 }
 
 func (n *network) tally(value string) *tally {
@@ -63,19 +61,16 @@ func (n *network) studyWorst() (repeated int) {
 	return repeated
 }
 
-func (t tap) Closed(peer oncrpc.Peer) {
-	if t.capture != nil {
-		t.capture.Closed(peer)
-	}
-}
+func (t tap) Closed(oncrpc.Peer) {}
 
 func (t tap) Observe(m *oncrpc.Exchange) {
-	if t.capture != nil {
-		t.capture.Observe(m)
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	x := t.exchange(callID{m.Peer.Addr, t.server, m.XID}, m.Call)
+	t.recording.add(*m, x != nil && x.held)
+	if x != nil && m.Call == nil && !x.writes() {
+		t.recording.deduce(x.content, oncrpc.Executed)
+	}
 	if t.over || x == nil || x.label == "" {
 		return
 	}
@@ -83,12 +78,8 @@ func (t tap) Observe(m *oncrpc.Exchange) {
 	if !x.writes() {
 		s.to = cmp.Or(t.server, storeLane)
 	}
-	switch m.Outcome {
-	case fault.Forwarded:
-	case "dropped", "reset":
-		s.fault, s.stopped = string(m.Outcome), true
-	default:
-		s.fault = string(m.Outcome)
+	if m.Outcome != fault.Forwarded {
+		s.fault, s.stopped = string(m.Outcome), delivered(m.Outcome) == 0
 	}
 	if m.Call == nil {
 		t.sawReply(x, s, m.Reply)
@@ -98,8 +89,8 @@ func (t tap) Observe(m *oncrpc.Exchange) {
 }
 
 func (t tap) sawCall(x *exchange, s step) {
-	if x.writes() && !s.stopped {
-		t.tally(x.value).sent += 1 + strings.Count(s.fault, "duplicated")
+	if x.writes() {
+		t.tally(x.value).sent += delivered(oncrpc.Outcome(s.fault))
 	}
 	if x.shown++; x.shown > 1 {
 		s.label = "retry: " + s.label
@@ -128,13 +119,17 @@ func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
 	}
 	tally.answered++
 	s := step{style: goodStyle, from: call.to, to: call.to, about: x.value}
+	outcome := oncrpc.Executed
 	switch {
 	case result.Status != kvprog.KV_OK:
 		s.style, s.label = noteStyle, "does not run"
+		if result.Status != kvprog.KV_EXIST && result.Status != kvprog.KV_CONFLICT {
+			outcome = oncrpc.Refused(result.Status.String())
+		}
 	case t.revisions[rev] && x.kind == history.Create:
 		s.label = "knows the verifier"
 	case t.revisions[rev]:
-		s.label = "replays its reply"
+		s.label, outcome = "replays its reply", oncrpc.Replayed
 	default:
 		t.revisions[rev] = true
 		tally.executed++
@@ -143,6 +138,7 @@ func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
 			s.style, s.label = badStyle, "runs again"
 		}
 	}
+	t.recording.deduce(x.content, outcome)
 	return s
 }
 
