@@ -17,6 +17,7 @@ type connections struct {
 	held    int
 	scratch []byte // for searching a stream
 	spares  spares
+	opening *stream // one with no SYN, whose first segments wait for any that they overtook
 
 	gaps     int
 	stray    int // RPC streams with bytes that were no message
@@ -35,6 +36,9 @@ type connection struct {
 
 func (t *connections) add(p *packet) {
 	s := t.streams[p.route]
+	if p.header.SYN || s != t.opening && len(p.payload)+p.missing > 0 {
+		t.settle()
+	}
 	if s != nil && p.header.SYN && s.supersededBy(p.header) {
 		t.close(s.conn)
 		s = nil
@@ -46,9 +50,7 @@ func (t *connections) add(p *packet) {
 	t.byUse.MoveToBack(c.use)
 	s.add(p)
 
-	held := c.streams[0].held() + c.streams[1].held()
-	t.held += held - c.held
-	c.held = held
+	t.weigh(c)
 	for t.held > maxHeld || t.byUse.Len() > maxConnections {
 		stalest := t.byUse.Front().Value.(*connection)
 		for i := range stalest.streams {
@@ -57,6 +59,22 @@ func (t *connections) add(p *packet) {
 			}
 		}
 		t.close(stalest)
+	}
+}
+
+func (t *connections) weigh(c *connection) {
+	held := c.streams[0].held() + c.streams[1].held()
+	t.held += held - c.held
+	c.held = held
+}
+
+// settle starts the opening stream at its lowest segment. It must be called
+// before any other data is read, so that messages are seen in their order.
+func (t *connections) settle() {
+	if s := t.opening; s != nil {
+		t.opening, s.origin, s.next = nil, s.early[0].seq, s.early[0].seq
+		s.drain()
+		t.weigh(s.conn)
 	}
 }
 

@@ -62,9 +62,14 @@ func clampAddressLength(header []byte, at int) {
 	}
 }
 
+// oldQinQ is the outer VLAN tag of switches that predate 802.1ad.
+const oldQinQ = 0x9100
+
 // A peeler takes the headers off frames, without allocating.
 type peeler struct {
 	layers    gopacket.DecodingLayerContainer
+	ethernet  layers.Ethernet
+	cooked2   layers.LinuxSLL2
 	ip4       layers.IPv4
 	ip6       layers.IPv6
 	fragment6 layers.IPv6Fragment
@@ -76,7 +81,7 @@ type peeler struct {
 func newPeeler() *peeler {
 	d := &peeler{layers: gopacket.DecodingLayerSparse(nil)}
 	for _, l := range []gopacket.DecodingLayer{
-		new(layers.Ethernet), new(layers.Dot1Q), new(layers.LinuxSLL), new(layers.LinuxSLL2), new(layers.Loopback),
+		&d.ethernet, new(layers.Dot1Q), new(layers.LinuxSLL), &d.cooked2, new(layers.Loopback),
 		&d.ip4, &d.ip6, new(layers.IPv6ExtensionSkipper), &d.fragment6, &d.udp, &d.tcp,
 	} {
 		d.layers = d.layers.Put(l)
@@ -97,6 +102,12 @@ func (d *peeler) peel(next gopacket.LayerType, data []byte, p *packet) bool {
 		current := next
 		next, data = layer.NextLayerType(), layer.LayerPayload()
 		switch current {
+		case layers.LayerTypeEthernet:
+			if d.ethernet.EthernetType == oldQinQ {
+				next = layers.LayerTypeDot1Q
+			}
+		case layers.LayerTypeLinuxSLL2: // gopacket looks no further on some devices, such as GRE tunnels
+			next = d.cooked2.ProtocolType.LayerType()
 		case layers.LayerTypeIPv4:
 			ip := &d.ip4
 			src, dst = ip.SrcIP, ip.DstIP

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -68,6 +69,7 @@ func openSource(r io.Reader) (*source, error) {
 	case err != nil && err != io.EOF:
 		return nil, err
 	case string(magic) == pcapngMagic:
+		s.in = &blocks{in: in, order: binary.LittleEndian}
 		s.ng, err = pcapgo.NewNgReader(s, pcapgo.NgReaderOptions{WantMixedLinkType: true, SectionEndCallback: s.countDrops})
 	case slices.Contains(pcapMagics, string(magic)):
 		s.pcap, err = openPcap(s)

@@ -13,6 +13,9 @@ const (
 	maxEarlySegments = 16384
 	segmentOverhead  = 128
 
+	// A stream with no SYN may begin with this many segments in any order.
+	maxOpeningSegments = 64
+
 	// A sequence number further off than this belongs to another connection.
 	maxWindow = 64 << 20
 )
@@ -72,12 +75,14 @@ func (s *stream) add(p *packet) {
 	}
 	if !s.started && (h.SYN || size > 0) {
 		s.started, s.origin, s.next, s.end = true, seg.seq, seg.seq, seg.seq
-		s.records.aligned = h.SYN
+		if s.records.aligned = h.SYN; !h.SYN {
+			s.conn.table.opening = s
+		}
 	}
 	s.sentUpTo(seg.seq + uint32(size))
 	switch {
 	case size == 0:
-	case ahead(seg.seq, s.next) > 0:
+	case ahead(seg.seq, s.next) > 0, s == s.conn.table.opening:
 		s.keep(seg)
 	default:
 		s.pass(seg)
@@ -110,6 +115,9 @@ func (s *stream) keep(seg segment) {
 	i, _ := slices.BinarySearchFunc(s.early, seg.seq+1, func(e segment, seq uint32) int { return ahead(e.seq, seq) })
 	s.early = slices.Insert(s.early, i, seg)
 	s.earlyBytes += len(seg.data) + segmentOverhead
+	if t := s.conn.table; s == t.opening && (len(s.early) >= maxOpeningSegments || s.earlyBytes > maxEarlyBytes) {
+		t.settle()
+	}
 	for s.earlyBytes > maxEarlyBytes || len(s.early) > maxEarlySegments {
 		s.skipHole()
 	}
@@ -159,6 +167,7 @@ func (s *stream) hole() {
 
 // finish passes on all that is waiting.
 func (s *stream) finish() {
+	s.conn.table.settle()
 	for len(s.early) > 0 {
 		s.skipHole()
 	}

@@ -182,6 +182,7 @@ func TestLargeMessagesPastTheMemoryLimitAreStillCounted(t *testing.T) {
 		c.peer.send(replyOf(1, ""))
 	}
 	s.feed(tracer)
+	tracer.conns.closeAll()
 	tracer.report.Warnings = tracer.warnings(io.EOF)
 	expect(t, &tracer.report, counts{calls: len(clients), replies: len(clients)}, "read only the start")
 }
@@ -221,4 +222,14 @@ func TestWhatIsHeldIsBounded(t *testing.T) {
 	if s.feed(tracer); tracer.report.Calls-before != maxEarlySegments+1 {
 		t.Errorf("%d calls got past the hole", tracer.report.Calls-before)
 	}
+}
+
+func TestStreamWithNoSYNBeginsOutOfOrder(t *testing.T) {
+	var s scene
+	var caller, called *end
+	s.unseen(func() { caller, called = s.connect(alice, server, 1000) })
+	caller.send(callOf(1, string(make([]byte, 4000))), callOf(2, ""))
+	slices.Reverse(s.packets)
+	called.send(replyOf(1, ""), replyOf(2, ""))
+	expect(t, read(t, s.pcap(), Options{}), counts{calls: 2, replies: 2}, "")
 }

@@ -107,6 +107,7 @@ func (t *tracer) add(f *frame) {
 	case p.tcp:
 		t.conns.add(&p)
 	default:
+		t.conns.settle()
 		t.calls.addDatagram(&p)
 	}
 }

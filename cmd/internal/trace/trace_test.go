@@ -190,3 +190,11 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestLinksThatGopacketStopsAt(t *testing.T) {
+	var s scene
+	s.exchange(alice, 1, "", "")
+	oldVLAN, greTunnel := words(0, 0, 0, 0x9100_0005, 0x8100_0006, 0x0800_0000)[:22], words(0x0800_0000, 1, 778<<16, 0, 0)
+	expect(t, read(t, s.pcapAs(layers.LinkTypeEthernet, oldVLAN), Options{}), counts{calls: 1, replies: 1}, "")
+	expect(t, read(t, s.pcapAs(layers.LinkTypeLinuxSLL2, greTunnel), Options{}), counts{calls: 1, replies: 1}, "")
+}
