@@ -43,6 +43,9 @@ Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
 	cmd.Flags().StringVar(&page, "html", "", "draw the history in `FILE`")
 	jsonVar(cmd.Flags(), &asJSON)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if sameFile(args[0], page) {
+			return fmt.Errorf("--html %s would overwrite the history; name another file", page)
+		}
 		report, err := checkHistory(cmd, args[0], timeout)
 		if err != nil {
 			return err
@@ -70,6 +73,12 @@ Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
 		return nil
 	}
 	return cmd
+}
+
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
 }
 
 func checkHistory(cmd *cobra.Command, path string, timeout time.Duration) (history.Report, error) {

@@ -39,7 +39,7 @@ type Part struct {
 	Order   []*Op  // the longest order found, without the pending operations
 	State   string // what Order leaves, in a violation
 	Stuck   []*Op  // what cannot be ordered next, in a violation
-	Clue    string // how a value that was seen departs from State, if that is hard to see
+	Clue    string // how an answer departs from State, if that is hard to see
 
 	slacks []slack // of the flips in Order, for a single key
 }
@@ -129,7 +129,7 @@ func (p partition) check(ctx context.Context, single []Part) Part {
 		part.State = p.describe(s.deepest)
 		part.Stuck = stuck(unordered(s.events, s.deepest, nil))
 		if len(p.keys) == 1 {
-			part.Clue = clue(s.deepest.cells[0].worlds[0].value, part.Stuck)
+			part.Clue = clue(s.deepest.cells[0].worlds[0].register, part.Stuck)
 		}
 	}
 	return part

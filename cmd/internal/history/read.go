@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -131,6 +132,9 @@ func decode(text []byte, into any) error {
 	if text[0] != '{' {
 		return errors.New("not a JSON object; a history has one JSON object a line")
 	}
+	if half := loneSurrogate(text); half != nil {
+		return fmt.Errorf("%s is half a character; record bytes that are not UTF-8 in hex", half)
+	}
 	dec := json.NewDecoder(bytes.NewReader(text))
 	dec.DisallowUnknownFields() // A misspelt "return" would make anything linearizable.
 	err := dec.Decode(into)
@@ -144,6 +148,24 @@ func decode(text []byte, into any) error {
 		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
 	case dec.InputOffset() < int64(len(text)):
 		return errors.New("text after the object; a history has one JSON object a line")
+	}
+	return nil
+}
+
+var (
+	surrogate = regexp.MustCompile(`\\u[dD][89a-fA-F]`)
+	escape    = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
+)
+
+// loneSurrogate returns an escape that JSON would read as the same character as
+// every other such one, hiding differences. Python writes stray bytes that way.
+func loneSurrogate(text []byte) []byte {
+	if surrogate.Match(text) {
+		for _, match := range escape.FindAllSubmatch(text, -1) {
+			if match[1] != nil {
+				return match[1]
+			}
+		}
 	}
 	return nil
 }

@@ -118,3 +118,12 @@ func FuzzHistory(f *testing.F) {
 		}
 	})
 }
+
+func TestHalfACharacterIsRefused(t *testing.T) {
+	for value, ok := range map[string]bool{`\udc80`: false, `\uD83Dx`: false, `\\\udc80`: false, `\ud83d\ude00`: true, `\\udc80`: true} {
+		_, err := Read(strings.NewReader(`{"op":"put","key":"k","call":1,"value":"` + value + `"}`))
+		if (err == nil) != ok {
+			t.Errorf("%s: got %v", value, err)
+		}
+	}
+}

@@ -61,9 +61,13 @@ func (r Report) String() string {
 	return b.String()
 }
 
-// clue shows where the first value seen departs from want, if Quote would hide it.
-func clue(want string, stuck []*Op) string {
+// clue shows how the first value seen departs from r, if that is easy to miss.
+func clue(r register, stuck []*Op) string {
+	want := r.value
 	for _, o := range stuck {
+		if o.Kind == Get && o.ok() && o.Result == "" && !r.exists {
+			return fmt.Sprintf(`line %d saw an empty value; a get of a missing key has "status":"KV_NOENT"`, o.Line)
+		}
 		if !o.sawValue() || o.Result == want || max(len(want), len(o.Result)) <= 2*quotedEnd {
 			continue
 		}
