@@ -22,7 +22,11 @@ func (g *generator) structure(t *idl.Type) {
 	}
 	next := g.field(t.Fields[link])
 	g.encoder(t, func() {
-		g.list(t, link, g.encode, func() { g.line("e.Bool(%s != nil)", next) })
+		g.line("lag, step := v, false // at half the pace, it is met only in a ring")
+		g.list(t, link, g.encode, func() {
+			g.refuseRing(t, t.Fields[link])
+			g.line("e.Bool(%s != nil)", next)
+		})
 	})
 	g.decoder(t, func() {
 		g.list(t, link, g.decode, func() {
@@ -30,6 +34,15 @@ func (g *generator) structure(t *idl.Type) {
 			g.line("}")
 		})
 	})
+}
+
+// refuseRing stops the encoder of a list that has no end, which would take all memory.
+func (g *generator) refuseRing(t *idl.Type, link *idl.Field) {
+	g.use("fmt")
+	g.line("if step = !step; step {\nlag = lag.%s", g.name[&link.Decl])
+	g.line("} else if %s == lag {", g.field(link))
+	g.line(`e.Fail(fmt.Errorf("%%w: a list of %s is a ring", xdr.ErrValue))`, g.goType(t))
+	g.line("return\n}")
 }
 
 func (g *generator) field(f *idl.Field) string { return "v." + g.name[&f.Decl] }

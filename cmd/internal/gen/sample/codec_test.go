@@ -113,6 +113,25 @@ func TestMillionNodeLists(t *testing.T) {
 	}
 }
 
+func TestRingsAreRefused(t *testing.T) {
+	for length := 1; length <= 12; length++ {
+		nodes, middles := make([]Node, length), make([]Middle, length)
+		for i := range length - 1 {
+			nodes[i].Next, middles[i].Next = &nodes[i+1], &middles[i+1]
+		}
+		encode(t, &nodes[0])
+		encode(t, &middles[0])
+		for back := range length {
+			nodes[length-1].Next, middles[length-1].Next = &nodes[back], &middles[back]
+			for _, v := range []codec{&nodes[0], &middles[0]} {
+				if _, err := xdr.Append(nil, v); !errors.Is(err, xdr.ErrValue) {
+					t.Errorf("%T, from node %d back to %d: %v", v, length-1, back, err)
+				}
+			}
+		}
+	}
+}
+
 func TestNestingIsLimited(t *testing.T) {
 	nested := func(depth int) (*Tree, []byte) {
 		tree := new(Tree)

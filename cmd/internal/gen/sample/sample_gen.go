@@ -468,8 +468,15 @@ type Node struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *Node) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		e.Int32(v.Value)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of Node is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 	}
 }
@@ -496,9 +503,16 @@ type Middle struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *Middle) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	var nodes []*Middle
 	for ; v != nil; v = v.Next {
 		e.Int32(v.Before)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of Middle is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 		nodes = append(nodes, v)
 	}
@@ -536,12 +550,19 @@ func (v *Tree) EncodeXDR(e *xdr.Encoder) {
 		return
 	}
 	defer e.Leave()
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Right {
 		e.Bool(v.Left != nil)
 		if v.Left != nil {
 			v.Left.EncodeXDR(e)
 		}
 		e.Int32(v.Value)
+		if step = !step; step {
+			lag = lag.Right
+		} else if v.Right == lag {
+			e.Fail(fmt.Errorf("%w: a list of Tree is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Right != nil)
 	}
 }
@@ -864,8 +885,15 @@ type RoomList struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *RoomList) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		v.Room.EncodeXDR(e)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of RoomList is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 	}
 }

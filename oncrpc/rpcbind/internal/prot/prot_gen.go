@@ -8,6 +8,7 @@ package prot
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
@@ -56,8 +57,15 @@ type MappingNode struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *MappingNode) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		v.Mapping.EncodeXDR(e)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of MappingNode is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 	}
 }
@@ -147,8 +155,15 @@ type BindingNode struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *BindingNode) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		v.Binding.EncodeXDR(e)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of BindingNode is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 	}
 }
@@ -207,12 +222,19 @@ type EndpointNode struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *EndpointNode) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		e.String(v.Address, MAX_STRING)
 		e.String(v.Netid, MAX_STRING)
 		e.Uint32(v.Semantics)
 		e.String(v.Family, MAX_STRING)
 		e.String(v.Protocol, MAX_STRING)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of EndpointNode is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 	}
 }
@@ -268,12 +290,19 @@ type LookupNode struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *LookupNode) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		e.Uint32(v.ProgramNumber)
 		e.Uint32(v.VersionNumber)
 		e.Int32(v.Found)
 		e.Int32(v.Missed)
 		e.String(v.Netid, MAX_STRING)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of LookupNode is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 	}
 }
@@ -309,6 +338,7 @@ type ForwardNode struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *ForwardNode) EncodeXDR(e *xdr.Encoder) {
+	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		e.Uint32(v.ProgramNumber)
 		e.Uint32(v.VersionNumber)
@@ -317,6 +347,12 @@ func (v *ForwardNode) EncodeXDR(e *xdr.Encoder) {
 		e.Int32(v.Failed)
 		e.Int32(v.Indirect)
 		e.String(v.Netid, MAX_STRING)
+		if step = !step; step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			e.Fail(fmt.Errorf("%w: a list of ForwardNode is a ring", xdr.ErrValue))
+			return
+		}
 		e.Bool(v.Next != nil)
 	}
 }
