@@ -23,9 +23,18 @@ var cTypes = map[string]string{
 	"netobj":    "typedef opaque netobj<1024>;",
 	"des_block": "typedef opaque des_block[8];",
 	"netbuf":    "struct netbuf { unsigned int maxlen; opaque buf<>; };",
+
+	// NFS 4.1 takes this one from RFC 5531.
+	"authsys_parms": "struct authsys_parms { unsigned stamp; string machinename<255>; unsigned uid; unsigned gid; unsigned gids<16>; };",
 }
 
-var cConstants = map[string]int64{"FALSE": 0, "TRUE": 1}
+// cConstants are the truth values, and the flavors of credential (RFC 5531 §8.2).
+var cConstants = map[string]int64{
+	"FALSE": 0, "TRUE": 1,
+
+	"AUTH_NONE": 0, "AUTH_SYS": 1, "AUTH_SHORT": 2, "AUTH_DH": 3, "RPCSEC_GSS": 6,
+	"AUTH_NULL": 0, "AUTH_UNIX": 1, "AUTH_DES": 3,
+}
 
 // builtinType returns the type that ref means when the spec does not define it, or nil.
 func (r *resolver) builtinType(ref *Type) *Type {

@@ -32,15 +32,15 @@ func (r *resolver) lookupConstant(name token) *constant {
 	if c := r.constants[name.text]; c != nil {
 		return c
 	}
-	if n, ok := cConstants[name.text]; ok {
+	if n, ok := cConstants[name.text]; ok && r.cMacros.macros[name.text] == nil {
 		return &constant{value: big.NewInt(n)}
 	}
 	switch macros := r.cDefines[name.text]; {
 	case r.types[name.text] != nil:
 		fail(name.pos, "%s is a type, not a constant", name.text)
 	case len(macros) == 0:
-		fail(name.pos, "undefined constant %s: %sgive its value with -D %[1]s=VALUE, or name the .x file that defines it too",
-			name.text, r.otherCase(name.text))
+		fail(name.pos, "undefined constant %s: %sgive its value with -D %[1]s=VALUE, or name the .x file that defines it too%[3]s",
+			name.text, r.otherCase(name.text), r.alsoUndefined(name.text))
 	case len(macros) > 1:
 		fail(name.pos, "%s has different values at %v and %v: choose with -D %[1]s=VALUE", name.text, macros[0].pos, macros[1].pos)
 	}

@@ -100,6 +100,8 @@ var dialect = []struct{ name, src, want string }{
 		`s{a:uint b:int c:uint[2] d:int e:uint<> f:hyper g:uhyper h:int}`},
 	{"C names", `struct s { u_int a; uint64_t b; rpcprog_t c; bool_t d; netobj e; des_block f; struct netbuf g; };`,
 		`s{a:uint b:uhyper c:uint d:bool e:netobj f:des_block g:netbuf} netobj{opaque<1024>} des_block{opaque[8]} netbuf{maxlen:uint buf:opaque<>}`},
+	{"C credentials", "%#define AUTH_DH 9\nenum e { A = AUTH_NONE, B = AUTH_SYS, C = RPCSEC_GSS, D = AUTH_DH }; typedef authsys_parms t;",
+		`e{A=0 B=1 C=6 D=9} t{authsys_parms} AUTH_DH{9} authsys_parms{stamp:uint machinename:string<255> uid:uint gid:uint gids:uint<16>}`},
 	{"C names redefined", `struct s { uint32_t a; netobj b; }; typedef hyper uint32_t; typedef int netobj; const TRUE = 1;`,
 		`s{a:uint32_t b:netobj} uint32_t{hyper} netobj{int} TRUE{1}`},
 	{"C declarations", `struct s; typedef struct s s; struct s { struct s *next; enum e e; }; typedef enum { X } e; typedef struct p { int a; } p;`,

@@ -11,6 +11,10 @@ var mistakes = []struct{ src, want string }{
 	{"struct s {\n\tfoo a;\n};", "t.x:2:2: undefined type foo: name the .x file"},
 	{"typedef int Foo; typedef foo t;", "t.x:1:26: undefined type foo: did you mean Foo?"},
 	{"typedef int t<MAX>;", "t.x:1:15: undefined constant MAX: give its value with -D MAX=VALUE"},
+	{
+		"typedef int t<A>; const K = B; enum e { V = C }; union u switch (int k) { case D: int a[E]; case TRUE: int b[A + K + F + B]; };",
+		"1:15: undefined constant A: give its value with -D A=VALUE, or name the .x file that defines it too (also undefined: B, C, D, E, F)",
+	},
 	{"const A = 1; typedef A t;", "1:22: A is a constant, not a type"},
 	{"typedef int a; typedef int t[a];", "1:30: a is a type, not a constant"},
 	{"const A = 1;\nenum e { A };", "t.x:2:10: duplicate name A: it is already defined at t.x:1:7"},
