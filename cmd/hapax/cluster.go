@@ -36,19 +36,19 @@ those for clients. Any one node that is up will do.`,
 			Short:   "List the members; exit with 1 if none leads",
 			Example: "  hapax cluster status --cluster 127.0.0.1:7511",
 			Args:    cobra.ExactArgs(0),
-		}, 10*time.Second, nil),
+		}, 10*time.Second, "", nil),
 		clusterCommand(&cobra.Command{
 			Use:     "add NAME=HOST:PORT",
 			Short:   "Add a node that has been started with an empty directory, and wait until it has caught up",
 			Example: "  hapax cluster add d=127.0.0.1:7514 --cluster 127.0.0.1:7511",
 			Args:    cobra.ExactArgs(1),
-		}, 10*time.Minute, addNode),
+		}, 10*time.Minute, "added", addNode),
 		clusterCommand(&cobra.Command{
 			Use:     "remove NAME",
 			Short:   "Remove a node for good",
 			Example: "  hapax cluster remove c --cluster 127.0.0.1:7511",
 			Args:    cobra.ExactArgs(1),
-		}, 10*time.Second, kvserver.Cluster.Remove),
+		}, 10*time.Second, "removed", kvserver.Cluster.Remove),
 	)
 	return cmd
 }
@@ -61,8 +61,8 @@ func addNode(c kvserver.Cluster, ctx context.Context, entry string) error {
 	return c.Add(ctx, name, address)
 }
 
-// clusterCommand completes a command that makes a change, if any, and then lists the members.
-func clusterCommand(cmd *cobra.Command, timeout time.Duration, change func(kvserver.Cluster, context.Context, string) error) *cobra.Command {
+// clusterCommand completes a command that makes a change, or else lists the members.
+func clusterCommand(cmd *cobra.Command, timeout time.Duration, done string, change func(kvserver.Cluster, context.Context, string) error) *cobra.Command {
 	var nodes []string
 	var tls tlsFlags
 	var asJSON bool
@@ -93,10 +93,11 @@ func clusterCommand(cmd *cobra.Command, timeout time.Duration, change func(kvser
 		} else if err != nil {
 			return err
 		}
+		name, _, _ := cutNode(args[0])
 		if asJSON {
-			return printJSON(cmd.OutOrStdout(), map[string]string{"done": cmd.Name(), "node": args[0]})
+			return printJSON(cmd.OutOrStdout(), map[string]string{done: name})
 		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), map[string]string{"add": "added", "remove": "removed"}[cmd.Name()], terminal.Safe(args[0]))
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), done, terminal.Safe(name))
 		return err
 	}
 	return cmd

@@ -56,6 +56,7 @@ func TestScript(t *testing.T) {
 			} {
 				env.Setenv(name, path)
 			}
+			env.Values[testKey{}] = t
 			env.Values[serversKey{}] = map[string]*scriptServer{}
 			return err
 		},
@@ -74,7 +75,10 @@ func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-type serversKey struct{}
+type (
+	serversKey struct{}
+	testKey    struct{}
+)
 
 type scriptServer struct {
 	cmd            *exec.Cmd
@@ -139,10 +143,7 @@ func scriptHalt(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func scriptFreePort(ts *testscript.TestScript, _ bool, args []string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	ts.Check(err)
-	defer listener.Close()
-	setAddress(ts, args[0], listener.Addr().String())
+	setAddress(ts, args[0], testenv.LastingAddress(ts.Value(testKey{}).(*testing.T)))
 }
 
 func setAddress(ts *testscript.TestScript, name, address string) {

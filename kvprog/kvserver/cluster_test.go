@@ -27,7 +27,7 @@ func startCluster(t *testing.T, c Config) (nodes []*rig) {
 	for _, c.Node = range names {
 		c.Dir = t.TempDir()
 		check(c.resolve())
-		nodes = append(nodes, expose(t, newServer(c, upToDate{must(c.openBackend())})))
+		nodes = append(nodes, expose(t, newServer(c, upToDate{must(c.openBackend()), t.Context()})))
 	}
 	for _, n := range nodes {
 		n.is(kvprog.KV_NOENT, "")(n.KVGet(n.ctx, "absent"))
@@ -43,10 +43,13 @@ func startCluster(t *testing.T, c Config) (nodes []*rig) {
 }
 
 // upToDate hides that a follower's counters lag behind the writes that it has forwarded.
-type upToDate struct{ store.Backend }
+type upToDate struct {
+	store.Backend
+	ctx context.Context
+}
 
 func (u upToDate) Stats() store.Stats {
-	if view, err := u.Read(context.Background()); err == nil {
+	if view, err := u.Read(u.ctx); err == nil {
 		view.Release()
 	}
 	return u.Backend.Stats()

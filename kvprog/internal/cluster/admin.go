@@ -11,8 +11,10 @@ import (
 	"github.com/hapax-rpc/hapax/kvprog"
 )
 
-// changePause is the wait before the leader is asked again about a change.
-const changePause = 100 * time.Millisecond
+const (
+	changePause   = 100 * time.Millisecond // before the leader is asked again about a change
+	leaderTimeout = 10 * time.Second       // for there to be a leader, and for each of its answers
+)
 
 // A Status is a member, and what it says of itself.
 type Status struct {
@@ -84,7 +86,7 @@ func (p Peers) Remove(ctx context.Context, name string) error {
 // change asks whichever node leads, until the change is made or refused.
 func (p Peers) change(ctx context.Context, ask func(*PeerV1Client, []Member) (Ruling, error)) error {
 	state := errors.New("the cluster has no leader: a majority of its voters must be up")
-	for asked := false; ; {
+	for asked, began := false, time.Now(); ; {
 		leader, err := p.informant(ctx)
 		if err != nil && !asked && ctx.Err() == nil {
 			return err
@@ -92,7 +94,7 @@ func (p Peers) change(ctx context.Context, ask func(*PeerV1Client, []Member) (Ru
 		if err == nil && leader.Leads {
 			client := p.dial(leader.address)
 			// Closing ends a call to a leader that has died.
-			watchdog := time.AfterFunc(10*reportTimeout, func() { client.Close() })
+			watchdog := time.AfterFunc(leaderTimeout, func() { client.Close() })
 			ruling, err := ask(NewPeerV1Client(client), leader.Members)
 			watchdog.Stop()
 			client.Close()
@@ -108,7 +110,7 @@ func (p Peers) change(ctx context.Context, ask func(*PeerV1Client, []Member) (Ru
 			}
 			asked = true
 		}
-		if !sleep(ctx, changePause) {
+		if !sleep(ctx, changePause) || !asked && time.Since(began) > leaderTimeout {
 			if asked {
 				return unfinished{state}
 			}

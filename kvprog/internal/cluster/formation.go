@@ -91,7 +91,7 @@ func (n *Node) beginEmpty(*journal) error { return nil }
 // beginWithSnapshot puts a single server's data at the start of the log, so that
 // a node which joins is sent all of it.
 func (n *Node) beginWithSnapshot(j *journal) error {
-	const first = 1
+	const first = 2 // Raft would ask for an entry 1 without asking for the one before; see placeholder
 	n.disk.SetApplied(first)
 	if err := n.disk.Flush(true); err != nil {
 		return err
@@ -102,7 +102,7 @@ func (n *Node) beginWithSnapshot(j *journal) error {
 	}
 	defer snapshot.Release()
 	encoder := new(raft.InmemTransport) // of the addresses, in a field that only old Rafts read
-	sink, err := j.snapshots.Create(raft.SnapshotVersionMax, first, first, foundingConfiguration(n.self), first, encoder)
+	sink, err := j.snapshots.Create(raft.SnapshotVersionMax, first, 1, foundingConfiguration(n.self), first, encoder)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
@@ -17,17 +16,15 @@ import (
 // An fsm applies the log to the machine on disk. It never syncs: what a power
 // cut takes, the log or the snapshot gives back.
 type fsm struct {
+	life     context.Context
 	disk     *store.Disk
 	logBytes atomic.Int64 // of the entries that it has been given
 	advanced atomic.Pointer[chan struct{}]
-
-	mu     sync.Mutex // Raft is the only writer, but may outlast its Shutdown
-	closed bool
-	result machine.Result
+	result   machine.Result
 }
 
-func newFSM(disk *store.Disk) *fsm {
-	f := &fsm{disk: disk}
+func newFSM(life context.Context, disk *store.Disk) *fsm {
+	f := &fsm{life: life, disk: disk}
 	f.advanced.Store(new(make(chan struct{})))
 	return f
 }
@@ -55,11 +52,6 @@ func (f *fsm) reach(ctx context.Context, index uint64) error {
 
 // write changes the disk, and stops the node if that fails.
 func (f *fsm) write(change func() error) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.closed {
-		return raft.ErrRaftShutdown
-	}
 	if err := f.disk.Failure().Err(); err != nil {
 		return err
 	}
@@ -68,12 +60,6 @@ func (f *fsm) write(change func() error) error {
 	}
 	f.announce()
 	return nil
-}
-
-func (f *fsm) close() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.closed = true
 }
 
 // Apply implements [raft.FSM].

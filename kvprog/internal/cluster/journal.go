@@ -1,14 +1,12 @@
 package cluster
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
@@ -35,6 +33,11 @@ func (n *Node) journalDir() string { return filepath.Join(n.config.Dir, "raft") 
 // openJournal opens the journal, or with begin makes it anew.
 func (n *Node) openJournal(begin func(*journal) error) (j *journal, err error) {
 	if begin == nil {
+		// Raft never removes a snapshot that a crash left unfinished.
+		unfinished, _ := fs.Glob(os.DirFS(n.journalDir()), "snapshots/*.tmp")
+		for _, name := range unfinished {
+			os.RemoveAll(filepath.Join(n.journalDir(), name))
+		}
 		return n.loadJournal(n.Failure(), false)
 	}
 	if err := errors.Join(os.RemoveAll(n.journalDir()), os.Mkdir(n.journalDir(), 0o700)); err != nil {
@@ -75,7 +78,8 @@ func (n *Node) recordedMembers() (members []Member, err error) {
 		return nil, err
 	}
 	defer j.Close()
-	defer func() { // which is how both Raft and bbolt tell of a bad log
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // the file is mapped, and may be cut short
+	defer func() {                                           // which is how both Raft and bbolt tell of a bad log
 		if cause := recover(); cause != nil {
 			err = j.damaged(cause)
 		}
@@ -91,63 +95,4 @@ func (n *Node) recordedMembers() (members []Member, err error) {
 func (j *journal) damaged(cause any) error {
 	return j.failure.Set(fmt.Errorf("%s is damaged, full or unreadable: %v; "+
 		"check the disk, or remove this node from the cluster and add it again with an empty directory", j.dir, cause))
-}
-
-// halt stops the node if err is set. Raft answers most errors of its stores with
-// a panic, so the goroutine that met one does not go back to it.
-func (j *journal) halt(err error) error {
-	if err == nil {
-		return nil
-	}
-	err = j.damaged(err)
-	select {
-	case <-j.joined:
-		runtime.Goexit()
-	default:
-	}
-	return err
-}
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// checksum goes with an entry's commands, since bbolt does not notice a changed byte.
-func checksum(commands []byte) []byte {
-	return binary.BigEndian.AppendUint32(nil, crc32.Checksum(commands, castagnoli))
-}
-
-func (j *journal) GetLog(index uint64, entry *raft.Log) error {
-	err := j.BoltStore.GetLog(index, entry)
-	if err == raft.ErrLogNotFound {
-		return err
-	}
-	if err == nil && (entry.Index != index || entry.Type == raft.LogCommand && !bytes.Equal(entry.Extensions, checksum(entry.Data))) {
-		err = fmt.Errorf("entry %d fails its checksum", index)
-	}
-	return j.halt(err)
-}
-
-func (j *journal) StoreLog(entry *raft.Log) error { return j.StoreLogs([]*raft.Log{entry}) }
-
-// StoreLogs first drops the entries that a snapshot has jumped over. Some may never
-// have been committed, and as leader this node would send them to a follower.
-func (j *journal) StoreLogs(entries []*raft.Log) error {
-	last, err := j.LastIndex()
-	if err == nil && last > 0 && entries[0].Index > last+1 {
-		err = j.BoltStore.DeleteRange(0, last)
-	}
-	if err == nil {
-		j.syncs.Add(1)
-		err = j.BoltStore.StoreLogs(entries)
-	}
-	return j.halt(err)
-}
-
-func (j *journal) DeleteRange(first, last uint64) error {
-	return j.halt(j.BoltStore.DeleteRange(first, last))
-}
-
-func (j *journal) Set(key, value []byte) error { return j.halt(j.BoltStore.Set(key, value)) }
-
-func (j *journal) SetUint64(key []byte, value uint64) error {
-	return j.halt(j.BoltStore.SetUint64(key, value))
 }

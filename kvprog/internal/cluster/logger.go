@@ -5,22 +5,27 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 )
 
-// raftLogger passes all that Raft says to log at the debug level. It calls every
-// lost connection an error, and the node tells in its own words of what matters.
+// raftLogger passes on what Raft says at the debug level, since it calls every lost
+// connection an error. Only trouble with a snapshot has no other way to be seen.
 func raftLogger(log *slog.Logger) hclog.Logger {
 	logger := hclog.NewInterceptLogger(&hclog.LoggerOptions{Level: hclog.Off, Output: io.Discard})
-	logger.RegisterSink(debugSink{log})
+	logger.RegisterSink(logSink{log})
 	return logger
 }
 
-type debugSink struct{ log *slog.Logger }
+type logSink struct{ log *slog.Logger }
 
-func (s debugSink) Accept(_ string, _ hclog.Level, message string, args ...any) {
-	if !s.log.Enabled(context.Background(), slog.LevelDebug) {
+func (s logSink) Accept(_ string, raftLevel hclog.Level, message string, args ...any) {
+	level := slog.LevelDebug
+	if raftLevel == hclog.Error && strings.Contains(message, "snapshot") {
+		level = slog.LevelWarn
+	}
+	if !s.log.Enabled(context.Background(), level) {
 		return
 	}
 	texts := make([]any, len(args))
@@ -30,5 +35,5 @@ func (s debugSink) Accept(_ string, _ hclog.Level, message string, args ...any) 
 		}
 		texts[i] = fmt.Sprint(arg)
 	}
-	s.log.Debug("raft: "+message, texts...)
+	s.log.Log(context.Background(), level, "raft: "+message, texts...)
 }

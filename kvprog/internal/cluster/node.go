@@ -48,6 +48,7 @@ type seat struct {
 	*raft.Raft
 	cluster Token
 	journal *journal
+	stop    func() // waits for Raft's goroutines, which only the first Shutdown can
 }
 
 // Open starts a node. It does not wait for the others. A directory that it
@@ -70,7 +71,7 @@ func Open(config Config) (*Node, error) {
 		return nil, err
 	}
 	n.life, n.end = context.WithCancel(context.Background())
-	n.fsm, n.raftConns = newFSM(n.disk), newConnQueue(n.life)
+	n.fsm, n.raftConns = newFSM(n.life, n.disk), newConnQueue(n.life)
 	n.reign.Store(newReign(n.life, Member{}))
 	n.writes, n.reads = newLane(n), newLane(n)
 	if err := n.assumeIdentity(others); err != nil {
@@ -96,7 +97,7 @@ func (n *Node) endAtFailure() {
 	case <-n.Failure().Done():
 		n.end()
 		if s := n.seat.Load(); s != nil {
-			s.Shutdown()
+			s.stop()
 		}
 	}
 }
@@ -154,10 +155,9 @@ func (n *Node) Close() error {
 	n.rpc.Close()
 	var err error
 	if s := n.seat.Load(); s != nil {
-		s.Shutdown().Error()
+		s.stop()
 		err = s.journal.Close()
 	}
-	n.fsm.close()
 	return cmp.Or(n.disk.Close(), err)
 }
 

@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -36,6 +37,7 @@ func (n *Node) takeSeat(cluster Token, begin func(*journal) error) (err error) {
 		return err
 	}
 	s := &seat{cluster: cluster, journal: j}
+	s.stop = sync.OnceFunc(func() { s.Shutdown().Error() })
 	if err = n.saveLabels(cluster); err == nil {
 		err = n.fsm.finishInstall(j.snapshots)
 	}
@@ -55,7 +57,7 @@ func (n *Node) takeSeat(cluster Token, begin func(*journal) error) (err error) {
 
 func (n *Node) startRaft(s *seat) error {
 	config := n.raftConfig()
-	config.ElectionTimeout++
+	config.ElectionTimeout++ // to be shortened below
 	config.HeartbeatTimeout++
 	logs, err := raft.NewLogCache(cachedEntries, s.journal)
 	if err != nil {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"time"
@@ -58,7 +59,23 @@ func latest(snapshots raft.SnapshotStore) raft.SnapshotMeta {
 	return raft.SnapshotMeta{}
 }
 
-type snapshot struct{ *store.Snapshot }
+type snapshot struct {
+	*store.Snapshot
+	life context.Context
+}
+
+// A stoppableWriter keeps a node's exit from waiting for a long snapshot.
+type stoppableWriter struct {
+	io.Writer
+	life context.Context
+}
+
+func (w stoppableWriter) Write(p []byte) (int, error) {
+	if err := w.life.Err(); err != nil {
+		return 0, err
+	}
+	return w.Writer.Write(p)
+}
 
 // Snapshot implements [raft.FSM].
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
@@ -66,7 +83,7 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return snapshot{state}, nil
+	return snapshot{state, f.life}, nil
 }
 
 // Persist implements [raft.FSMSnapshot].
@@ -74,7 +91,7 @@ func (s snapshot) Persist(sink raft.SnapshotSink) error {
 	if err := send(sink, &SnapshotHeader{Format: machine.FORMAT, Applied: s.Marks.Applied}); err != nil {
 		return err
 	}
-	return s.WriteBackup(sink)
+	return s.WriteBackup(stoppableWriter{sink, s.life})
 }
 
 // Restore implements [raft.FSM]. It keeps a state that is as new as the snapshot.

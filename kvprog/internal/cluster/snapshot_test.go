@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -33,8 +34,10 @@ func TestSnapshotCatchesANodeUp(t *testing.T) {
 	check(os.CopyFS(stale, os.DirFS(c.setup.Dir)))
 	a.put("k", "v")
 	r.outrun(c, a.Stats().Applied)
+	c.setup.SnapshotAfter = 1 << 30
 	c.start()
 	c.has("k", "v")
+	r.await("an append from the snapshot's end to be taken", c.takesFirstAppendAgain)
 
 	// This is what a crash leaves after Raft has saved the snapshot, and before it is installed.
 	c.stop()
@@ -44,6 +47,29 @@ func TestSnapshotCatchesANodeUp(t *testing.T) {
 	c.start()
 	a.put("later", "")
 	c.has("k", "v")
+}
+
+// takesFirstAppendAgain does as a leader that missed the answer to its first append
+// after a snapshot.
+func (h *host) takesFirstAppendAgain() bool {
+	leader, _, _ := h.rig.roles()
+	leader.put("filler", "")
+	h.get("filler")
+	s := h.seat.Load()
+	meta, first := latest(s.journal.snapshots), must(s.journal.FirstIndex())
+	if first != meta.Index+1 {
+		h.rig.Fatalf("the log begins at %d, and the snapshot ends at %d", first, meta.Index)
+	}
+	sender := raft.NewNetworkTransport(streams{newConnQueue(h.rig.ctx), leader.Node, s.cluster}, 0, time.Minute, io.Discard)
+	defer sender.Close()
+	request := raft.AppendEntriesRequest{Term: leader.Term(), PrevLogEntry: meta.Index, PrevLogTerm: meta.Term}
+	request.RPCHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(leader.self.id()), Addr: []byte(leader.self.target())}
+	var response raft.AppendEntriesResponse
+	check(sender.AppendEntries(h.self.id(), h.self.target(), &request, &response))
+	if !response.Success && response.Term == request.Term {
+		h.rig.Fatal("the append was rejected")
+	}
+	return response.Success
 }
 
 func TestRestartRunsNothingTwice(t *testing.T) {

@@ -21,18 +21,21 @@ var errUnreachable = errors.New("cannot connect")
 // the concrete type, because Raft drops pre-votes if the method is missing.
 type transport struct {
 	*raft.NetworkTransport
-	node *Node
+	node  *Node
+	inbox chan raft.RPC
 }
 
 var _ raft.WithPreVote = transport{}
 
 func (n *Node) newTransport(cluster Token, log hclog.Logger) transport {
-	return transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	t := transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: streams{n.raftConns, n, cluster}, Logger: log, MaxPool: 3, Timeout: n.config.callTimeout(),
 		// Raft's pipeline can deadlock after a follower rejects an append, which leaves
 		// that follower behind for good. Batches leave one at a time anyway.
 		MaxRPCsInFlight: 1,
-	}), n}
+	}), n, make(chan raft.RPC)}
+	n.workers.Go(t.fillInbox)
+	return t
 }
 
 func (t transport) LocalAddr() raft.ServerAddress { return t.node.self.target() }
