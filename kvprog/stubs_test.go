@@ -5,6 +5,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
 )
@@ -35,6 +36,7 @@ func TestServerStubAllocatesNothing(t *testing.T) {
 }
 
 func TestClientStubAllocatesOnlyItsResult(t *testing.T) {
+	testenv.CountsAllocations(t)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
