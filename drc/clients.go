@@ -30,7 +30,8 @@ type clients struct {
 	byRef     []*client
 	free      []ref
 	ranking   []*client
-	latest    ref // calls come in runs from one client
+	changed   *client // it may be out of place in the heap
+	latest    ref     // calls come in runs from one client
 }
 
 func (cs *clients) init(entries *table, bytesPerEntry int) {
@@ -50,6 +51,7 @@ func (cs *clients) find(a address) ref {
 			r, cs.byRef = ref(len(cs.byRef)), append(cs.byRef, new(client))
 		}
 		*cs.byRef[r], cs.byAddress[a] = client{address: a}, r
+		cs.rerank()
 		heap.Push(cs, cs.byRef[r])
 	}
 	cs.latest = r
@@ -62,6 +64,7 @@ func (cs *clients) retain(r ref) { cs.byRef[r].entries++ }
 func (cs *clients) release(r ref) {
 	c := cs.byRef[r]
 	if c.entries--; c.entries == 0 {
+		cs.rerank()
 		heap.Remove(cs, c.rank)
 		delete(cs.byAddress, c.address)
 		cs.free, cs.latest = append(cs.free, r), none
@@ -69,9 +72,21 @@ func (cs *clients) release(r ref) {
 }
 
 // charge records that a client's list has gained or lost an entry of some bytes.
+// Its rank can wait: a busy client mostly gains one for each that it loses.
 func (cs *clients) charge(c *client, count, bytes int) {
+	if cs.changed != c {
+		cs.rerank()
+		cs.changed = c
+	}
 	c.count, c.bytes = c.count+count, c.bytes+bytes
-	c.share = max(c.count*cs.bytesPerEntry, c.bytes)
+}
+
+func (cs *clients) rerank() {
+	c := cs.changed
+	if c == nil {
+		return
+	}
+	cs.changed, c.share = nil, max(c.count*cs.bytesPerEntry, c.bytes)
 	if c.count > 0 {
 		c.since = cs.entries.at(c.recent.oldest).used
 	}
@@ -79,7 +94,10 @@ func (cs *clients) charge(c *client, count, bytes int) {
 }
 
 // victim returns the entry to evict next.
-func (cs *clients) victim() ref { return cs.ranking[0].recent.oldest }
+func (cs *clients) victim() ref {
+	cs.rerank()
+	return cs.ranking[0].recent.oldest
+}
 
 func (cs *clients) Len() int { return len(cs.ranking) }
 

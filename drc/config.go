@@ -42,7 +42,7 @@ func (c *Config) setDefaults() {
 	if c.TTL <= 0 {
 		c.TTL = DefaultTTL
 	}
-	c.MaxEntries, c.MaxBytes = min(c.MaxEntries, maxRefs), max(c.MaxBytes, entryCost+largeCost)
+	c.MaxEntries, c.MaxBytes = min(c.MaxEntries, maxRefs), max(c.MaxBytes, largeCost)
 }
 
 // A Scope is what counts as one client.

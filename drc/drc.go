@@ -14,6 +14,7 @@ package drc
 import (
 	"context"
 	"hash/maphash"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +31,7 @@ const maxWaiters = 8
 type Cache struct {
 	config Config
 	seed   maphash.Seed
+	salt   [3]uint64 // secret, so that no client can choose XIDs that collide
 	epoch  time.Time
 
 	mu      sync.Mutex
@@ -39,6 +41,7 @@ type Cache struct {
 	large   map[ref]reply        // the replies that do not fit their entries
 	waiting map[ref]*waitingRoom // by running entry
 	stats   Stats
+	clock   time.Duration // since epoch; see tick
 	evicted time.Duration // the latest use of any evicted entry
 }
 
@@ -49,7 +52,8 @@ func New(config Config) *Cache {
 		config: config, seed: maphash.MakeSeed(), epoch: time.Now(), evicted: -config.TTL,
 		large: map[ref]reply{}, waiting: map[ref]*waitingRoom{},
 	}
-	c.entries.init()
+	c.salt = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()}
+	c.entries.index.init()
 	c.clients.init(&c.entries, config.MaxBytes/config.MaxEntries)
 	return c
 }
@@ -88,20 +92,20 @@ func (h *handler) ServeRPC(ctx context.Context, call *oncrpc.Call) (err error) {
 
 	start := call.Reply.Len()
 	err = oncrpc.ErrSystem // stands if the handler panics, perhaps with its work half done
-	defer func() { h.cache.finish(first, replyOf(call, start, err)) }()
+	defer func() { h.cache.finish(first, call, start, err) }()
 	return h.next.ServeRPC(ctx, call)
 }
 
 // begin looks a call up. A new one gets an entry, and must run. A copy of a running
 // one gets a place to wait. Any other has been answered, with err or in call.Reply.
 func (c *Cache) begin(call *oncrpc.Call) (first ref, room *waitingRoom, err error) {
-	who, digest := c.identify(call)
+	k := key{digest: c.digestOf(call)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	k := key{c.clients.find(who), call.Proc, call.XID}
-	hash := c.hash(k)
-	r, e, twins := c.entries.find(hash, k, digest)
+	k.client = c.clients.find(c.addressOf(&call.Peer))
+	k.hash = c.hashOf(k.client, call)
+	r, e, twins := c.entries.find(k, call)
 	switch {
 	case e == nil:
 	case e.state == running:
@@ -109,16 +113,16 @@ func (c *Cache) begin(call *oncrpc.Call) (first ref, room *waitingRoom, err erro
 			err = oncrpc.ErrDrop
 		}
 		return none, room, err
-	case c.now()-e.used < c.config.TTL:
+	case c.tick(call.Now())-e.used < c.config.TTL:
 		c.stats.Hits++
 		c.unlink(r, e)
-		c.link(r, e, c.now())
+		c.link(r, e)
 		call.Outcome = oncrpc.Replayed
 		return none, nil, c.stored(r, e).replay(call)
 	}
 
 	c.stats.Misses++
-	first = c.entries.add(hash, k, digest)
+	first = c.entries.add(k, call)
 	c.clients.retain(k.client) // before anything is removed, which could forget the client
 	if e != nil {
 		c.remove(r, e)
@@ -131,29 +135,43 @@ func (c *Cache) begin(call *oncrpc.Call) (first ref, room *waitingRoom, err erro
 	return first, nil, nil
 }
 
-// finish stores the reply to a running call, and gives it to the copies that wait.
-func (c *Cache) finish(r ref, result reply) {
-	dropped := result.err == oncrpc.ErrDrop
-	kept := result
-	if !dropped && !result.isSmall() {
-		kept = result.clone(c.config.MaxBytes - entryCost)
+// finish stores the reply to a running call, which begins at start, and gives it to
+// the copies that wait.
+func (c *Cache) finish(r ref, call *oncrpc.Call, start int, err error) {
+	results, err := answerOf(call, start, err)
+	isSmall := err == nil && len(results) <= len(entry{}.inline)
+	var kept reply
+	if !isSmall {
+		kept = keep(results, err, c.config.MaxBytes)
 	}
-	now := c.now()
+	now := call.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	c.release(r, result)
-	e := c.entries.at(r)
-	if dropped {
-		c.remove(r, e)
-		return
+	c.tick(now)
+	if len(c.waiting) > 0 {
+		c.release(r, results, err)
 	}
-	c.makeRoom(now, kept.cost())
-	c.store(r, e, kept)
-	c.link(r, e, now)
+	switch e := c.entries.at(r); {
+	case isSmall:
+		c.makeRoom(entryCost)
+		e.state, e.size = small, uint8(copy(e.inline[:], results))
+		c.link(r, e)
+	case err == oncrpc.ErrDrop:
+		c.remove(r, e)
+	default:
+		c.makeRoom(kept.cost())
+		e.state, c.large[r] = large, kept
+		c.link(r, e)
+	}
 }
 
-func (c *Cache) now() time.Duration { return time.Since(c.epoch) }
+// tick sets the clock, and returns it. Calls bring the time from their several
+// readers; the clock never repeats or goes back, so it orders the entries.
+func (c *Cache) tick(now time.Time) time.Duration {
+	c.clock = max(c.clock+1, now.Sub(c.epoch))
+	return c.clock
+}
 
 // Stats describes a cache. The counts are since it was made.
 type Stats struct {
@@ -178,8 +196,8 @@ func (c *Cache) Stats() Stats {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := c.now()
-	for c.expireOldest(now) {
+	now := c.tick(time.Now())
+	for c.expireOldest() {
 	}
 	stats := c.stats
 	stats.Window = min(c.config.TTL, now-c.evicted)

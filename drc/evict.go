@@ -1,11 +1,9 @@
 package drc
 
-import "time"
-
 // link makes a finished entry the most recently used.
-func (c *Cache) link(r ref, e *entry, now time.Duration) {
-	owner, cost := c.clients.byRef[e.key.client], c.stored(r, e).cost()
-	e.used = now
+func (c *Cache) link(r ref, e *entry) {
+	owner, cost := c.clients.byRef[e.client], c.cost(r, e)
+	e.used = c.clock
 	c.entries.push(&c.recent, everyone, r, e)
 	c.entries.push(&owner.recent, own, r, e)
 	c.clients.charge(owner, 1, cost)
@@ -14,7 +12,7 @@ func (c *Cache) link(r ref, e *entry, now time.Duration) {
 }
 
 func (c *Cache) unlink(r ref, e *entry) {
-	owner, cost := c.clients.byRef[e.key.client], c.stored(r, e).cost()
+	owner, cost := c.clients.byRef[e.client], c.cost(r, e)
 	c.entries.cut(&c.recent, everyone, e)
 	c.entries.cut(&owner.recent, own, e)
 	c.clients.charge(owner, -1, -cost)
@@ -25,27 +23,29 @@ func (c *Cache) unlink(r ref, e *entry) {
 func (c *Cache) remove(r ref, e *entry) {
 	if e.state != running {
 		c.unlink(r, e)
-		c.discard(r, e)
 	}
-	c.clients.release(e.key.client)
+	if e.state == large {
+		c.discard(r)
+	}
+	c.clients.release(e.client)
 	c.entries.remove(r, e)
 }
 
 // makeRoom removes entries until one more of the given cost fits.
-func (c *Cache) makeRoom(now time.Duration, cost int) {
+func (c *Cache) makeRoom(cost int) {
 	// Two for one, so that the cache shrinks when traffic does, with no timer.
-	_ = c.expireOldest(now) && c.expireOldest(now)
+	live := !c.expireOldest() || !c.expireOldest()
 	for c.stats.Entries >= c.config.MaxEntries || c.stats.Bytes+cost > c.config.MaxBytes {
-		if !c.expireOldest(now) {
+		if live = live || !c.expireOldest(); live {
 			c.evict(c.clients.victim())
 		}
 	}
 }
 
 // expireOldest removes the least recently used entry if its time is up.
-func (c *Cache) expireOldest(now time.Duration) bool {
+func (c *Cache) expireOldest() bool {
 	r := c.recent.oldest
-	if r == none || now-c.entries.at(r).used < c.config.TTL {
+	if r == none || c.clock-c.entries.at(r).used < c.config.TTL {
 		return false
 	}
 	c.remove(r, c.entries.at(r))

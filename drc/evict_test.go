@@ -15,14 +15,14 @@ func TestTheTTLCountsFromTheLastHit(t *testing.T) {
 		s := newSubject(drc.Config{})
 		s.ran(newCall(1, 7))
 		for range 3 {
-			if time.Sleep(drc.DefaultTTL - 1); s.ran(newCall(1, 7)) {
+			if time.Sleep(drc.DefaultTTL - time.Microsecond); s.ran(newCall(1, 7)) {
 				t.Fatal("forgotten within the TTL")
 			}
 		}
-		if time.Sleep(drc.DefaultTTL); !s.ran(newCall(1, 7)) {
+		if time.Sleep(drc.DefaultTTL + time.Microsecond); !s.ran(newCall(1, 7)) {
 			t.Error("remembered past the TTL")
 		}
-		time.Sleep(drc.DefaultTTL)
+		time.Sleep(drc.DefaultTTL + time.Microsecond)
 		if got := s.Stats(); got.Entries != 0 || got.Bytes != 0 || got.Evictions != 0 || got.Window != drc.DefaultTTL {
 			t.Errorf("%+v", got)
 		}
@@ -36,7 +36,7 @@ func TestTheWindowShrinksWithEvictionsAndRecovers(t *testing.T) {
 			time.Sleep(time.Second)
 			s.ran(newCall(1, xid))
 		}
-		if got := s.Stats(); got.Window != 10*time.Second || got.Evictions != 20 || got.Entries != 10 {
+		if got := s.Stats(); got.Window.Round(time.Microsecond) != 10*time.Second || got.Evictions != 20 || got.Entries != 10 {
 			t.Errorf("%+v", got)
 		}
 		if time.Sleep(drc.DefaultTTL); s.Stats().Window != drc.DefaultTTL {
@@ -91,7 +91,7 @@ func TestAgainstASimpleModel(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for seed := range uint64(40) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			config := drc.Config{MaxEntries: 1 + random.IntN(120), TTL: time.Duration(1+random.IntN(600)) * time.Second}
+			config := drc.Config{MaxEntries: 1 + random.IntN(120), TTL: time.Duration(random.IntN(600))*time.Second + time.Second/2}
 			s, ports := newSubject(config), 1+random.IntN(40)
 			var model []entry
 			for step := range 1000 {

@@ -1,8 +1,8 @@
 package drc
 
 import (
-	"encoding/binary"
 	"hash/maphash"
+	"math/bits"
 	"net/netip"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -14,43 +14,50 @@ type address struct {
 	rest uint64 // the transport, and the port or the connection
 }
 
-// A key finds a call's entry. A copy must have the same digest too.
+// A key, with a call's procedure and XID, finds its entry.
 type key struct {
 	client ref
-	proc   oncrpc.Proc
-	xid    uint32
+	hash   uint32
+	digest uint64
 }
 
-// identify returns a call's client, and a digest of its user and its arguments.
-func (c *Cache) identify(call *oncrpc.Call) (address, uint64) {
-	peer := &call.Peer
+func (c *Cache) addressOf(peer *oncrpc.Peer) address {
 	who := address{peer.Addr.Addr(), uint64(peer.Transport)}
 	switch {
 	case c.config.Scope == ScopeHost:
-	case peer.Addr.IsValid():
+	case who.host.IsValid():
 		who.rest |= uint64(peer.Addr.Port()) << 8
 	default:
 		who.rest |= peer.Conn << 8
 	}
+	return who
+}
 
-	digest := maphash.Bytes(c.seed, call.Args.Rest())
-	if call.Cred.Flavor == oncrpc.AuthNone && peer.TLS == nil {
-		return who, digest
+// digestOf hashes a call's user and its arguments.
+func (c *Cache) digestOf(call *oncrpc.Call) uint64 {
+	digest, session := maphash.Bytes(c.seed, call.Args.Rest()), call.Peer.TLS
+	if call.Cred.Flavor == oncrpc.AuthNone && session == nil {
+		return digest
 	}
 	// The stamp is left out: a client may change it between copies.
 	user := [...]uint64{digest, uint64(call.Cred.Flavor), uint64(call.Cred.UID), uint64(call.Cred.GID), 0}
-	if peer.TLS != nil && len(peer.TLS.PeerCertificates) > 0 {
-		user[4] = maphash.Bytes(c.seed, peer.TLS.PeerCertificates[0].Raw)
+	if session != nil && len(session.PeerCertificates) > 0 {
+		user[4] = maphash.Bytes(c.seed, session.PeerCertificates[0].Raw)
 	}
-	return who, maphash.Comparable(c.seed, user)
+	return maphash.Comparable(c.seed, user)
 }
 
-// hash places a key in the table. Most clients count their XIDs up, so sixteen in
-// a row get buckets side by side, and a miss in the CPU's cache serves them all.
-func (c *Cache) hash(k key) uint32 {
-	var b [20]byte
-	for i, word := range [...]uint32{uint32(k.client), k.proc.Program, k.proc.Version, k.proc.Procedure, k.xid / 16} {
-		binary.LittleEndian.PutUint32(b[4*i:], word)
-	}
-	return uint32(maphash.Bytes(c.seed, b[:])) ^ k.xid%16
+// hashOf places a call in the index. Most clients count their XIDs up, so eight in
+// a row get the lanes of one line.
+func (c *Cache) hashOf(client ref, call *oncrpc.Call) uint32 {
+	p := &call.Proc
+	h := mix(pair(uint32(client), call.XID/lanes)^c.salt[0], pair(p.Program, p.Version)^c.salt[1])
+	return uint32(mix(h^uint64(p.Procedure), c.salt[2])) ^ call.XID%lanes
+}
+
+func pair(high, low uint32) uint64 { return uint64(high)<<32 | uint64(low) }
+
+func mix(a, b uint64) uint64 {
+	high, low := bits.Mul64(a, b)
+	return high ^ low
 }

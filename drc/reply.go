@@ -7,8 +7,8 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
-// largeCost is what a place in Cache.large counts for in MaxBytes.
-const largeCost = 64
+// largeCost is what an entry and its place in Cache.large count for in MaxBytes.
+const largeCost = entryCost + 64
 
 // A reply is what a handler answered: results or an error.
 type reply struct {
@@ -16,53 +16,38 @@ type reply struct {
 	err     error
 }
 
-// replyOf returns what the server will send for a handler that began writing at start.
-func replyOf(call *oncrpc.Call, start int, err error) reply {
+// answerOf returns what the server will send for a handler that began writing at
+// start and returned err.
+func answerOf(call *oncrpc.Call, start int, err error) ([]byte, error) {
 	if err == nil {
 		if call.Reply.Err() == nil {
-			return reply{results: call.Reply.Bytes()[start:]}
+			return call.Reply.Bytes()[start:], nil
 		}
 	} else if refusal, ok := errors.AsType[*oncrpc.Error](err); ok {
-		return reply{err: refusal}
+		return nil, refusal
 	} else if errors.Is(err, oncrpc.ErrDrop) {
-		return reply{err: oncrpc.ErrDrop}
+		return nil, oncrpc.ErrDrop
 	}
-	return reply{err: oncrpc.ErrSystem}
+	return nil, oncrpc.ErrSystem
 }
+
+// keep copies an answer that does not fit an entry. If it would cost more than
+// limit, an error takes its place: that is better than running the call again.
+func keep(results []byte, err error, limit int) reply {
+	switch {
+	case err != nil:
+		return reply{err: err}
+	case largeCost+bufpool.Size(len(results)) > limit:
+		return reply{err: oncrpc.ErrSystem}
+	}
+	return reply{results: append(bufpool.Get(len(results)), results...)}
+}
+
+func (r reply) cost() int { return largeCost + cap(r.results) }
 
 func (r reply) replay(call *oncrpc.Call) error {
 	call.Reply.Reset(append(call.Reply.Bytes(), r.results...))
 	return r.err
-}
-
-func (r reply) isSmall() bool { return r.err == nil && len(r.results) <= len(entry{}.inline) }
-
-func (r reply) cost() int {
-	if r.isSmall() {
-		return entryCost
-	}
-	return entryCost + largeCost + cap(r.results)
-}
-
-// clone returns a copy to keep, or an error in its place if it would cost more than
-// room. Either is better than running the call again.
-func (r reply) clone(room int) reply {
-	switch {
-	case r.err != nil:
-		return r
-	case largeCost+bufpool.Size(len(r.results)) > room:
-		return reply{err: oncrpc.ErrSystem}
-	}
-	return reply{results: append(bufpool.Get(len(r.results)), r.results...)}
-}
-
-// store keeps a reply that is small or a clone.
-func (c *Cache) store(r ref, e *entry, kept reply) {
-	if kept.isSmall() {
-		e.state, e.size = small, uint8(copy(e.inline[:], kept.results))
-	} else {
-		e.state, c.large[r] = large, kept
-	}
 }
 
 func (c *Cache) stored(r ref, e *entry) reply {
@@ -72,9 +57,14 @@ func (c *Cache) stored(r ref, e *entry) reply {
 	return c.large[r]
 }
 
-func (c *Cache) discard(r ref, e *entry) {
-	if e.state == large {
-		bufpool.Put(c.large[r].results)
-		delete(c.large, r)
+func (c *Cache) cost(r ref, e *entry) int {
+	if e.state == small {
+		return entryCost
 	}
+	return c.large[r].cost()
+}
+
+func (c *Cache) discard(r ref) {
+	bufpool.Put(c.large[r].results)
+	delete(c.large, r)
 }

@@ -3,6 +3,8 @@ package drc
 import (
 	"time"
 	"unsafe"
+
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 // A ref is the index of an entry or a client. Entries hold no pointers, so the
@@ -26,55 +28,56 @@ const (
 type entry struct {
 	digest uint64
 	used   time.Duration
-	key    key
+	proc   oncrpc.Proc
+	xid    uint32
+	client ref
 	hash   uint32
-	chain  ref // the next in its bucket, or the next free entry
 	links  [2]links
 	state  state
 	size   uint8
-	inline [18]byte
+	inline [22]byte
 }
 
-// entryCost is what an entry counts for in MaxBytes, with its share of the buckets.
-const entryCost = int(unsafe.Sizeof(entry{})) + 16
+// entryCost is what an entry counts for in MaxBytes, with its share of the index.
+const entryCost = int(unsafe.Sizeof(entry{}) + 2*unsafe.Sizeof(slot{}))
 
 // slabSize is how many entries are allocated at once. They never move.
 const slabSize = 512
 
-// maxTwins bounds the stored replies under one key, so that a client that always
-// uses the same XID cannot make its bucket long.
+// maxTwins bounds the stored replies under one XID, so that a client that always
+// uses the same one cannot make searches long.
 const maxTwins = 8
 
-// A table holds the entries, and finds them by key.
+// A table holds the entries, and finds them.
 type table struct {
-	slabs   []*[slabSize]entry
-	buckets []ref
-	free    ref
-	last    ref // the highest that has been used
-	count   int
+	slabs []*[slabSize]entry
+	index index
+	free  []ref
+	last  ref // the highest that has been used
 }
-
-func (t *table) init() { t.buckets = make([]ref, 64) }
 
 func (t *table) at(r ref) *entry { return &t.slabs[r/slabSize][r%slabSize] }
 
-func (t *table) bucket(hash uint32) *ref { return &t.buckets[int(hash)&(len(t.buckets)-1)] }
-
-// twins are the finished entries that have a call's key, but another digest.
+// twins are the finished entries that match a call in all but its digest.
 type twins struct {
 	count  int
 	oldest ref
 }
 
-func (t *table) find(hash uint32, k key, digest uint64) (ref, *entry, twins) {
+func (t *table) find(k key, call *oncrpc.Call) (ref, *entry, twins) {
 	var others twins
-	for r := *t.bucket(hash); r != none; r = t.at(r).chain {
+	x := &t.index
+	for i := x.wrap(k.hash); x.slots[i].ref != none; i = x.next(i) {
+		if x.slots[i].hash != k.hash {
+			continue
+		}
+		r := x.slots[i].ref
 		switch e := t.at(r); {
-		case e.hash != hash || e.key != k:
-		case e.digest == digest:
+		case e.client != k.client || e.xid != call.XID || e.proc != call.Proc:
+		case e.digest == k.digest:
 			return r, e, others
 		case e.state != running:
-			if others.count++; others.oldest == none || e.used <= t.at(others.oldest).used {
+			if others.count++; others.oldest == none || e.used < t.at(others.oldest).used {
 				others.oldest = r
 			}
 		}
@@ -83,42 +86,22 @@ func (t *table) find(hash uint32, k key, digest uint64) (ref, *entry, twins) {
 }
 
 // add makes an entry for a running call.
-func (t *table) add(hash uint32, k key, digest uint64) ref {
-	if t.count++; t.count > len(t.buckets)/2 {
-		t.grow()
-	}
-	r := t.free
-	if r != none {
-		t.free = t.at(r).chain
+func (t *table) add(k key, call *oncrpc.Call) (r ref) {
+	if n := len(t.free); n > 0 {
+		r, t.free = t.free[n-1], t.free[:n-1]
 	} else {
 		t.last++
 		if r = t.last; int(r/slabSize) == len(t.slabs) {
 			t.slabs = append(t.slabs, new([slabSize]entry))
 		}
 	}
-	e, bucket := t.at(r), t.bucket(hash)
-	e.digest, e.key, e.hash, e.state = digest, k, hash, running
-	e.chain, *bucket = *bucket, r
+	e := t.at(r)
+	e.digest, e.proc, e.xid, e.client, e.hash, e.state = k.digest, call.Proc, call.XID, k.client, k.hash, running
+	t.index.add(k.hash, r)
 	return r
 }
 
 func (t *table) remove(r ref, e *entry) {
-	link := t.bucket(e.hash)
-	for *link != r {
-		link = &t.at(*link).chain
-	}
-	*link = e.chain
-	e.key.client, e.chain, t.free = none, t.free, r
-	t.count--
-}
-
-// grow doubles the buckets. It walks the slabs, whose order is that of memory.
-func (t *table) grow() {
-	t.buckets = make([]ref, 2*len(t.buckets))
-	for r := ref(1); r <= t.last; r++ {
-		if e := t.at(r); e.key.client != none {
-			bucket := t.bucket(e.hash)
-			e.chain, *bucket = *bucket, r
-		}
-	}
+	t.index.remove(e.hash, r)
+	t.free = append(t.free, r)
 }

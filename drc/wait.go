@@ -50,9 +50,9 @@ func (c *Cache) wait(ctx context.Context, call *oncrpc.Call, room *waitingRoom) 
 }
 
 // release gives a call's reply to its copies.
-func (c *Cache) release(r ref, result reply) {
+func (c *Cache) release(r ref, results []byte, err error) {
 	if room := c.waiting[r]; room != nil {
-		room.reply = reply{bytes.Clone(result.results), result.err}
+		room.reply = reply{bytes.Clone(results), err}
 		close(room.done)
 		delete(c.waiting, r)
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/hapax-rpc/hapax/xdr"
 )
@@ -66,6 +67,15 @@ type Call struct {
 // It reports false if too many calls are in flight. The handler should then
 // refuse the call rather than wait.
 func (c *Call) Detach() bool { return c.job == nil || c.job.detach() }
+
+// Now is [time.Now] for less. Until the call detaches it returns when the call was
+// read, which the server asks the clock once for a whole batch.
+func (c *Call) Now() time.Time {
+	if c.job == nil || c.job.detached() {
+		return time.Now()
+	}
+	return c.job.readAt
+}
 
 // A Transport is a kind of socket.
 type Transport uint8

@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/hapax-rpc/hapax/internal/wire"
 )
@@ -17,6 +18,7 @@ type job struct {
 	server *Server
 	reader reader // whose goroutine this is; nil once detached
 
+	readAt   time.Time
 	message  []byte
 	header   wire.Call
 	gids     [maxGIDs]uint32
@@ -71,7 +73,7 @@ func (j *job) detach() bool {
 // run answers a message from j.Peer. It returns nil if there is nothing to send.
 func (j *job) run(message []byte) []byte {
 	s, h := j.server, &j.header
-	j.message, *h = append(j.message[:0], message...), wire.Call{}
+	j.message = append(j.message[:0], message...)
 	malformed := h.Parse(j.message)
 	if malformed == wire.ErrShort || malformed == wire.ErrKind {
 		return nil // answering noise or a reply could start a loop between two servers
@@ -157,19 +159,22 @@ func (j *job) checkResults() error {
 }
 
 func (j *job) encodeReply(err error) []byte {
-	var reply wire.Reply
 	switch {
 	case j.startTLS:
-		reply = probeAccepted(j.XID)
+		return j.encodeHeader(probeAccepted(j.XID))
 	case err == nil:
-		// The results are in place already, unless they outgrew the buffer.
-		j.reply = append(j.reply, j.Reply.Bytes()...)
-		return j.reply
+		results, room := j.Reply.Bytes(), j.reply[len(j.reply):cap(j.reply)]
+		if unsafe.SliceData(results) != unsafe.SliceData(room) { // they outgrew the buffer
+			j.reply = append(j.reply, results...)
+		}
+		return j.reply[:wire.SuccessSize+len(results)]
 	case err == ErrDrop:
 		return nil
-	default:
-		reply = err.(*Error).reply(j.XID)
 	}
+	return j.encodeHeader(err.(*Error).reply(j.XID))
+}
+
+func (j *job) encodeHeader(reply wire.Reply) []byte {
 	j.Reply.Reset(j.reply[:0])
 	reply.EncodeXDR(&j.Reply)
 	return j.Reply.Bytes()

@@ -109,6 +109,7 @@ type packetReader struct {
 	out     datagram.Writer
 	spinner poll.Spinner
 	unread  []datagram.Message
+	readAt  time.Time
 }
 
 func (r *packetReader) handOver(*job) { r.socket.start(r) }
@@ -125,7 +126,8 @@ func (r *packetReader) run() {
 		if r.unread = r.unread[1:]; !s.allows(m.Peer) {
 			continue
 		}
-		j.Peer, j.MaxReply = Peer{Transport: UDP, Addr: m.Peer, Local: m.Local}, s.limits.datagramResults
+		j.Peer = Peer{Transport: UDP, Addr: m.Peer, Local: m.Local}
+		j.MaxReply, j.readAt = s.limits.datagramResults, r.readAt
 		reply := j.run(m.Data)
 		if j.detached() {
 			p.finish(j, reply)
@@ -162,7 +164,7 @@ func (r *packetReader) read() bool {
 			p.fail(err)
 		}
 	}
-	if len(r.unread) >= busyBatch {
+	if r.readAt = time.Now(); len(r.unread) >= busyBatch {
 		select {
 		case helper := <-p.helpers:
 			p.start(helper)

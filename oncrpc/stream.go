@@ -67,7 +67,7 @@ func (r *streamReader) serveRecords() (detached bool) {
 			break
 		}
 		r.finished = true
-		j.Peer, j.MaxReply = c.peer, s.limits.streamResults
+		j.Peer, j.MaxReply, j.readAt = c.peer, s.limits.streamResults, r.readAt
 		reply := j.run(record)
 		if j.detached() {
 			c.finish(j, reply)

@@ -105,6 +105,7 @@ func (c *Call) Parse(msg []byte) (err error) {
 		return ErrShort
 	}
 	if c.XID = word(msg, 0); word(msg, 2) != Version {
+		c.Program, c.Version, c.Procedure = 0, 0, 0
 		return ErrVersion
 	}
 	c.Program, c.Version, c.Procedure = word(msg, 3), word(msg, 4), word(msg, 5)
@@ -141,9 +142,9 @@ const SuccessSize = 24
 
 // AppendSuccess appends the header of the usual reply: a success with no verifier.
 func AppendSuccess(dst []byte, xid uint32) []byte {
-	header := [SuccessSize]byte{7: typeReply}
-	binary.BigEndian.PutUint32(header[:], xid)
-	return append(dst, header[:]...)
+	const rest = "\x00\x00\x00\x01" + "\x00\x00\x00\x00" + // REPLY, MSG_ACCEPTED
+		"\x00\x00\x00\x00\x00\x00\x00\x00" + "\x00\x00\x00\x00" // AUTH_NONE, SUCCESS
+	return append(binary.BigEndian.AppendUint32(dst, xid), rest...)
 }
 
 // OK reports whether the call succeeded.
