@@ -170,22 +170,21 @@ func TestShortageOfDescriptorsIsSurvived(t *testing.T) {
 func TestKnownKeysAreBounded(t *testing.T) {
 	d := must(OpenDisk("/data", Options{FS: vfs.NewMem()}))
 	defer d.Close()
-	const keys = 20_000
-	key := func(i int) string { return fmt.Sprintf("%01000d", i) }
 	var r machine.Result
 	for round, before := range []string{"", "x"} {
-		for i := range keys {
-			if check(d.Apply(write(kvprog.KV_OP_APPEND, key(i), "x"), &r)); string(r.Value) != before {
+		for i := range 100 {
+			if check(d.Apply(write(kvprog.KV_OP_APPEND, fmt.Sprint(i), "x"), &r)); string(r.Value) != before {
 				t.Fatalf("round %d: key %d held %q", round, i, r.Value)
 			}
-			if d.Full() {
-				check(d.Flush(false))
-			}
 		}
-	}
-	check(d.Flush(false))
-	if n := len(d.tables.known); n*1000 > maxKnownBytes || d.Stats().Keys != keys {
-		t.Errorf("%d of %d keys are held in memory", n, d.Stats().Keys)
+		// Missing keys are remembered too. These push about half of the others out.
+		for i := range 2 * maxKnownBytes / 1000 {
+			check(d.Apply(write(kvprog.KV_OP_DELETE, fmt.Sprintf("%01000d", i), ""), &r))
+		}
+		check(d.Flush(false))
+		if n := len(d.tables.known); n*1000 > maxKnownBytes || d.Stats().Keys != 100 {
+			t.Errorf("%d keys are held in memory, and %d counted", n, d.Stats().Keys)
+		}
 	}
 }
 
