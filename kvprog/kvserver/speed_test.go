@@ -24,7 +24,7 @@ func fill(tb testing.TB, s *Server, keys, valueSize int) (w workload) {
 	}
 	w.size = len(w.args) / keys
 	var call oncrpc.Call
-	for i := range keys {
+	for _, i := range rand.Perm(keys) { // so that going through args in order jumps about in the store
 		w.call(tb, s, &call, kvprog.KV_PUT, i)
 	}
 	return w
@@ -68,8 +68,8 @@ func BenchmarkMemory(b *testing.B) {
 					b.ReportAllocs()
 					b.RunParallel(func(pb *testing.PB) {
 						var call oncrpc.Call
-						for pb.Next() {
-							w.call(b, s, &call, procedure, rand.IntN(c.keys))
+						for i := rand.IntN(c.keys); pb.Next(); i = (i + 1) % c.keys {
+							w.call(b, s, &call, procedure, i)
 						}
 					})
 				})
