@@ -12,9 +12,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 )
 
-// Pebble's share of memory, whatever the size of the data.
+// Pebble's share of memory, whatever the size of the data, is the cache and up to four memtables.
 const (
-	memTableSize   = 8 << 20 // two at most
+	memTableSize   = 2 << 20 // a larger one misses the processor's cache at every insert
 	blockCacheSize = 32 << 20
 )
 
@@ -33,6 +33,10 @@ func (d *directory) pebbleOptions(mode openMode) *pebble.Options {
 		MemTableSize:       cmp.Or(d.memTableSize, memTableSize),
 		CacheSize:          blockCacheSize,
 		MaxOpenFiles:       500,
+		// Small memtables make small tables. Let enough pile up to be worth a compaction.
+		MemTableStopWritesThreshold: 4,
+		L0CompactionThreshold:       16,
+		L0StopWritesThreshold:       48,
 
 		FS:               haltFS{d.fs, d.failure},
 		ReadOnly:         mode == readOnly,
@@ -63,7 +67,7 @@ func (d *directory) openDatabase(name string, mode openMode) (*database, error) 
 	if mode == readOnly {
 		// Pebble would take a database with no log for one with nothing in its log.
 		files, err := d.fs.List(db.path)
-		if err == nil && !slices.ContainsFunc(files, func(f string) bool { return strings.HasSuffix(f, ".log") }) {
+		if err == nil && !slices.ContainsFunc(files, func(f string) bool { return strings.HasSuffix(f, logSuffix) }) {
 			return nil, d.failToRead(fmt.Errorf("the write-ahead log (*.log) is missing from %s", name))
 		}
 	}

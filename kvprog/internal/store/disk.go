@@ -131,6 +131,7 @@ func (d *Disk) switchTo(generation string) error {
 	if err != nil {
 		return d.dir.failToRead(err)
 	}
+	t.unknown = m.Usage().Keys
 	d.tables, d.machine, d.labels, d.saved = t, m, labels, m.Usage().Marks
 	d.publish(d.newSnapshot())
 	return nil

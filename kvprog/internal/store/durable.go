@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 )
+
+// maxYields bounds how long a group that keeps growing stays open.
+const maxYields = 8
 
 // Durable is the back end in which a command is final once it is synced to this
 // server's disk. The commands that come during one sync share the next.
@@ -83,13 +87,27 @@ func (d *Durable) join(m member) (*group, error) {
 func (d *Durable) commitGroups() {
 	defer close(d.stopped)
 	for range d.wake {
-		d.mu.Lock()
-		g := d.waiting
-		d.waiting = nil
-		d.mu.Unlock()
-
+		g := d.gather()
 		g.err = d.commit(g.members)
 		close(g.done)
+	}
+}
+
+// gather closes the waiting group once it has stopped growing. A sync costs as
+// much as a dozen calls, so calls that can run now get the chance to join; but
+// it never sleeps for more.
+func (d *Durable) gather() *group {
+	for yields, size := 1, 0; ; yields++ {
+		runtime.Gosched()
+		d.mu.Lock()
+		g := d.waiting
+		if len(g.members) == size || yields == maxYields {
+			d.waiting = nil
+			d.mu.Unlock()
+			return g
+		}
+		size = len(g.members)
+		d.mu.Unlock()
 	}
 }
 

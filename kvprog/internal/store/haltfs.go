@@ -45,9 +45,14 @@ func patiently(op func() error) error {
 	}
 }
 
-func (fs haltFS) openToWrite(open func() (vfs.File, error)) (vfs.File, error) {
+func (fs haltFS) openToWrite(name string, open func() (vfs.File, error)) (vfs.File, error) {
 	f := &haltFile{fs: fs}
-	return f, fs.write(func() (err error) { f.File, err = open(); return err })
+	return f, fs.write(func() (err error) {
+		if f.File, err = open(); err == nil {
+			f.File, err = zeroAhead(name, f.File)
+		}
+		return err
+	})
 }
 
 func (fs haltFS) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) {
@@ -56,13 +61,13 @@ func (fs haltFS) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) 
 		// Where names reach the disk out of order, a power cut would leave it dangling.
 		fs.write(func() error { return syncDir(fs.FS, fs.PathDir(name)) })
 	}
-	return fs.openToWrite(func() (vfs.File, error) { return fs.FS.Create(name, c) })
+	return fs.openToWrite(name, func() (vfs.File, error) { return fs.FS.Create(name, c) })
 }
 
 // ReuseForWrite does its two steps apart, so that either can be repeated.
 func (fs haltFS) ReuseForWrite(from, to string, c vfs.DiskWriteCategory) (vfs.File, error) {
 	fs.Rename(from, to)
-	return fs.openToWrite(func() (vfs.File, error) { return fs.FS.OpenReadWrite(to, c) })
+	return fs.openToWrite(to, func() (vfs.File, error) { return fs.FS.OpenReadWrite(to, c) })
 }
 
 func (fs haltFS) Rename(from, to string) error {

@@ -29,6 +29,7 @@ type tables struct {
 	known      map[string]*knownKey
 	knownBytes int
 	found      *knownKey // by the last Stat
+	unknown    uint64    // the live keys that are not in known
 
 	key   []byte
 	value xdr.Encoder
@@ -47,9 +48,15 @@ func newTables(db *database) *tables {
 func (t *tables) Stat(key string) (machine.Info, error) {
 	if t.found = t.known[key]; t.found == nil {
 		t.found = new(knownKey)
-		t.key = entryKey(t.key[:0], key)
-		if err := readEntry(t.db, t.key, func(e machine.Entry) { t.found.Info = e.Info() }); err != nil {
-			return machine.Info{}, err
+		if t.unknown > 0 {
+			t.key = entryKey(t.key[:0], key)
+			err := readEntry(t.db, t.key, func(e machine.Entry) {
+				t.found.Info = e.Info()
+				t.unknown--
+			})
+			if err != nil {
+				return machine.Info{}, err
+			}
 		}
 		t.known[strings.Clone(key)] = t.found
 		t.knownBytes += len(key) + knownOverhead
@@ -130,7 +137,10 @@ func (t *tables) trim() {
 	if t.knownBytes <= maxKnownBytes {
 		return
 	}
-	for key := range t.known {
+	for key, k := range t.known {
+		if k.Revision != 0 {
+			t.unknown++
+		}
 		delete(t.known, key)
 		if t.knownBytes -= len(key) + knownOverhead; t.knownBytes <= maxKnownBytes {
 			return
