@@ -48,3 +48,18 @@ func Example() {
 	// KV_OK at revision 1 <nil>
 	// KV_OK at revision 1 <nil>
 }
+
+// Each of three machines runs this, with its own name.
+func ExampleCluster() {
+	cluster := kvserver.Cluster{Addresses: map[string]string{
+		"a": "192.0.2.1:7511", "b": "192.0.2.2:7511", "c": "192.0.2.3:7511",
+	}}
+	server, err := kvserver.Open(kvserver.Config{Dir: "/var/lib/hapax", Node: "a", Cluster: cluster})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	rpc := &oncrpc.Server{Quick: true}
+	server.Register(rpc)
+	log.Print(rpc.ListenAndServe("192.0.2.1:7411"))
+}

@@ -133,3 +133,17 @@ func TestNewerCommand(t *testing.T) {
 	}
 	leader.stopsWith("use a newer hapax")
 }
+
+func FuzzEachCommand(f *testing.F) {
+	f.Add(append(envelope(machine.FORMAT), envelope(machine.FORMAT)...))
+	f.Fuzz(func(t *testing.T, envelopes []byte) {
+		var again []byte
+		err := eachCommand(envelopes, func(c *machine.Command) (err error) {
+			again, err = xdr.Append(again, &machine.Envelope{Format: machine.FORMAT, Command: *c})
+			return err
+		})
+		if err == nil && len(again) != len(envelopes) {
+			t.Errorf("%d bytes gave commands of %d", len(envelopes), len(again))
+		}
+	})
+}

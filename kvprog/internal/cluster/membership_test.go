@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
-	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 func TestChangesOfMembers(t *testing.T) {
@@ -32,16 +31,30 @@ func TestChangesOfMembers(t *testing.T) {
 	c.start()
 	c.stopsWith("has been removed")
 
-	// Its successor is somewhere else, and the others' lists still have the old address.
 	c.wipe()
-	a.setup.Addresses["c"], b.setup.Addresses["c"] = r.admin.Addresses["c"], r.admin.Addresses["c"]
-	r.admin.Addresses["c"] = testenv.LastingAddress(t)
-	c.setup.Addresses["c"] = r.admin.Addresses["c"]
 	c.start()
 	check(c.add())
 	a.stop()
 	c.put("k", "w")
 	b.has("k", "w")
+}
+
+func TestNodeMoves(t *testing.T) {
+	r := three(t)
+	a, b, c := r.hosts[0], r.hosts[1], r.hosts[2]
+	for _, h := range []*host{a, b} { // past the relay, which would answer at the old address
+		h.stop()
+		h.setup.Addresses["c"] = r.admin.Addresses["c"]
+		h.start()
+	}
+	c.stop()
+	r.admin.Addresses["c"] = testenv.LastingAddress(t)
+	c.setup.Addresses["c"] = r.admin.Addresses["c"]
+	c.start()
+	check(c.add())
+	a.stop()
+	c.put("k", "v")
+	b.has("k", "v")
 }
 
 func TestTLS(t *testing.T) {
@@ -69,7 +82,7 @@ func TestTLS(t *testing.T) {
 		r.fails(r.admin.Remove(r.ctx, name), c.want)
 		client := r.admin.dial(leader.self.Address)
 		if _, err := NewPeerV1Client(client).PeerPropose(r.ctx, Proposal{}); err == nil {
-			t.Errorf("%s may propose; want %v", what, oncrpc.ErrAuthTooWeak)
+			t.Errorf("%s may propose", what)
 		}
 		client.Close()
 		conn, caller := must(net.Dial("tcp", leader.self.Address)), Node{config: Config{Peers: r.admin}}
