@@ -11,6 +11,8 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
+const maxKeptResult = 16 << 10
+
 // A responder answers one call at a time. It owns the memory that a result
 // points into, and is not reused until its stub has encoded that result: so a
 // call allocates nothing, and no later write can change its reply.
@@ -36,6 +38,13 @@ func (s *Server) respond(ctx context.Context, call *oncrpc.Call) error {
 	call.Args.Borrow()
 	r := s.responders.Get().(*responder)
 	err := r.stubs[call.Proc.Version].ServeRPC(ctx, call)
+	if s.waits() {
+		// Thousands of responders may then be in use, and each must not keep a megabyte.
+		r.command.Write = machine.Write{}
+		if cap(r.result.Value) > maxKeptResult {
+			r.result.Value = nil
+		}
+	}
 	s.responders.Put(r)
 	return err
 }
@@ -47,11 +56,12 @@ func (r *responder) begin(kind machine.Kind) *machine.Command {
 	return &r.command
 }
 
+// waits reports whether the back end makes calls wait, which memory never does.
+func (s *Server) waits() bool { return s.config.Dir != "" }
+
 // mayWait readies a call for the back end, and is false if the RPC server has
-// no room for another call that waits. Memory never makes one wait.
-func (r *responder) mayWait(call *oncrpc.Call) bool {
-	return r.server.config.Dir == "" || call.Detach()
-}
+// no room for another call that waits.
+func (r *responder) mayWait(call *oncrpc.Call) bool { return !r.server.waits() || call.Detach() }
 
 // commit makes the responder's command final and returns its status.
 func (r *responder) commit(ctx context.Context, call *oncrpc.Call) kvprog.KVStatus {

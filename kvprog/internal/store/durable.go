@@ -21,21 +21,17 @@ type Durable struct {
 	stopped chan struct{}
 
 	mu      sync.Mutex
-	waiting *group
+	waiting []*request // the next group
 	closed  bool
 }
 
-// A group is commands that become final together.
-type group struct {
-	members []member
-	done    chan struct{}
-	err     error
-}
-
-type member struct {
+type request struct {
 	command *machine.Command
 	result  *machine.Result
+	done    chan error
 }
+
+var requests = sync.Pool{New: func() any { return &request{done: make(chan error, 1)} }}
 
 // OpenDurable opens the data directory of a server that is in no cluster.
 func OpenDurable(path string, o Options) (*Durable, error) {
@@ -59,71 +55,77 @@ func OpenDurable(path string, o Options) (*Durable, error) {
 // Commit implements [Backend]. A sync cannot be called off, so it ignores ctx.
 func (d *Durable) Commit(_ context.Context, c *machine.Command, r *machine.Result) error {
 	final := d.disk.finalRevision.Load()
-	g, err := d.join(member{c, r})
-	if err != nil {
+	req := requests.Get().(*request)
+	defer requests.Put(req)
+	req.command, req.result = c, r
+	if err := d.join(req); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
-	<-g.done
-	if g.err == nil && r.Origin == machine.REPLAYED && r.Number > final {
+	err := <-req.done
+	if err == nil && r.Origin == machine.REPLAYED && r.Number > final {
 		r.Origin = machine.WAITED
 	}
-	return g.err
+	return err
 }
 
-func (d *Durable) join(m member) (*group, error) {
+func (d *Durable) join(r *request) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err := d.Failure().Err(); err != nil || d.closed {
-		return nil, cmp.Or(err, errClosed)
+		return cmp.Or(err, errClosed)
 	}
-	if d.waiting == nil {
-		d.waiting = &group{members: make([]member, 0, 64), done: make(chan struct{})}
+	if d.waiting = append(d.waiting, r); len(d.waiting) == 1 {
 		d.wake <- struct{}{} // never blocks: the last group's token went before that group did
 	}
-	d.waiting.members = append(d.waiting.members, m)
-	return d.waiting, nil
+	return nil
 }
 
 func (d *Durable) commitGroups() {
 	defer close(d.stopped)
+	var group []*request
 	for range d.wake {
-		g := d.gather()
-		g.err = d.commit(g.members)
-		close(g.done)
+		group = d.gather(group[:0])
+		for rest := group; len(rest) > 0; {
+			n, err := d.commit(rest)
+			for _, r := range rest[:n] {
+				r.done <- err
+			}
+			if rest = rest[n:]; len(rest) > 0 {
+				runtime.Gosched() // so that those large results are sent before more are made
+			}
+		}
 	}
 }
 
-// gather closes the waiting group once it has stopped growing. A sync costs as
-// much as a dozen calls, so calls that can run now get the chance to join; but
-// it never sleeps for more.
-func (d *Durable) gather() *group {
+// gather takes the waiting group once it has stopped growing, and leaves spare in
+// its place. A sync costs as much as a dozen calls, so calls that can run now get
+// the chance to join; but it never sleeps for more.
+func (d *Durable) gather(spare []*request) []*request {
 	for yields, size := 1, 0; ; yields++ {
 		runtime.Gosched()
 		d.mu.Lock()
-		g := d.waiting
-		if len(g.members) == size || yields == maxYields {
-			d.waiting = nil
+		group := d.waiting
+		if len(group) == size || yields == maxYields {
+			d.waiting = spare
 			d.mu.Unlock()
-			return g
+			return group
 		}
-		size = len(g.members)
+		size = len(group)
 		d.mu.Unlock()
 	}
 }
 
-// commit holds back every result until the sync, those of commands that changed
-// nothing too: a replay or a verdict may rest on an earlier member's write.
-func (d *Durable) commit(members []member) error {
-	for _, m := range members {
-		err := d.disk.Apply(m.command, m.result)
-		if err == nil && d.disk.Full() {
-			err = d.disk.Flush(true)
+// commit makes the first n of a group final: all, unless their batch or their
+// results grow large. Those that changed nothing wait for the sync too, since a
+// replay or a verdict may rest on an earlier one's write.
+func (d *Durable) commit(group []*request) (n int, err error) {
+	for resultBytes := 0; n < len(group) && resultBytes < maxBatchBytes && !d.disk.Full(); n++ {
+		if err := d.disk.Apply(group[n].command, group[n].result); err != nil {
+			return len(group), err
 		}
-		if err != nil {
-			return err
-		}
+		resultBytes += len(group[n].result.Value)
 	}
-	return d.disk.Flush(true)
+	return n, d.disk.Flush(true)
 }
 
 // Read implements [Backend].

@@ -40,7 +40,7 @@ func isLogSync(op errorfs.Op) bool {
 func (d *Durable) awaitWaiting(n int) {
 	for joined := false; !joined; time.Sleep(time.Millisecond) {
 		d.mu.Lock()
-		joined = d.waiting != nil && len(d.waiting.members) == n
+		joined = len(d.waiting) == n
 		d.mu.Unlock()
 	}
 }

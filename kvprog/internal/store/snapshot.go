@@ -12,6 +12,10 @@ import (
 
 var errClosed = errors.New("the store is closed")
 
+// readers bounds the reads that are at the disk, each with a thread and up to a
+// megabyte of blocks.
+var readers = make(chan struct{}, 64)
+
 // A Snapshot is a [Disk] as one Flush left it. Pebble shows a write before its
 // sync has ended, so readers never look at the database itself.
 type Snapshot struct {
@@ -69,6 +73,8 @@ func (d *Disk) Stats() Stats {
 
 // Get implements [machine.Reader].
 func (s *Snapshot) Get(dst []byte, key string) (_ []byte, revision uint64, _ error) {
+	readers <- struct{}{}
+	defer func() { <-readers }()
 	err := readEntry(s.state, entryKey(make([]byte, 0, 1+len(key)), key), func(e machine.Entry) {
 		dst, revision = append(dst, e.Value...), e.Revision
 	})
@@ -80,6 +86,8 @@ func (s *Snapshot) Get(dst []byte, key string) (_ []byte, revision uint64, _ err
 
 // Keys implements [machine.Reader].
 func (s *Snapshot) Keys(first string, yield func(string) bool) error {
+	readers <- struct{}{}
+	defer func() { <-readers }()
 	err := scan(s.state, entryKey(nil, first), entryTag+1, func(key, _ []byte) error {
 		if !yield(string(key[1:])) {
 			return errEnough
