@@ -14,8 +14,8 @@ const (
 
 // Config bounds a [Cache]. A field that is zero has its default.
 //
-// When the cache is full, the client that holds the most of it loses its least
-// recently used reply. So a busy client cannot push out a quiet one's.
+// When the cache is full, the client that holds the most of what has run out loses
+// its least recently used reply. So a busy client cannot push out a quiet one's.
 type Config struct {
 	// MaxEntries bounds the stored replies. Calls that are running come on top,
 	// and are never evicted.

@@ -27,7 +27,8 @@ import (
 const maxWaiters = 8
 
 // A Cache remembers the replies to recent calls. It is safe for concurrent use,
-// and may serve several programs and servers.
+// and may serve several programs. The address that was called is no part of a
+// match, so servers that hold different data must not share one.
 type Cache struct {
 	config Config
 	seed   maphash.Seed
@@ -54,7 +55,7 @@ func New(config Config) *Cache {
 	}
 	c.salt = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()}
 	c.entries.index.init()
-	c.clients.init(&c.entries, config.MaxBytes/config.MaxEntries)
+	c.clients.init()
 	return c
 }
 

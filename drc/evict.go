@@ -35,9 +35,15 @@ func (c *Cache) remove(r ref, e *entry) {
 func (c *Cache) makeRoom(cost int) {
 	// Two for one, so that the cache shrinks when traffic does, with no timer.
 	live := !c.expireOldest() || !c.expireOldest()
-	for c.stats.Entries >= c.config.MaxEntries || c.stats.Bytes+cost > c.config.MaxBytes {
+	for {
+		lacking := inBytes
+		if c.stats.Entries >= c.config.MaxEntries {
+			lacking = inEntries
+		} else if c.stats.Bytes+cost <= c.config.MaxBytes {
+			return
+		}
 		if live = live || !c.expireOldest(); live {
-			c.evict(c.clients.victim())
+			c.evict(c.clients.rankings[lacking].victim(&c.entries))
 		}
 	}
 }

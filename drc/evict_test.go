@@ -66,6 +66,21 @@ func TestABusyClientCannotPushOutAQuietOne(t *testing.T) {
 	}
 }
 
+func TestALargeReplyIsSafeWhileOnlyEntriesRunOut(t *testing.T) {
+	s := newSubject(drc.Config{MaxEntries: 100, MaxBytes: 200_000})
+	for xid := range uint32(1000) {
+		if s.padding = 0; xid == 500 {
+			s.padding = 100_000
+			s.ran(newCall(99, 7))
+			continue
+		}
+		s.ran(newCall(uint16(xid%20), xid))
+	}
+	if s.ran(newCall(99, 7)) {
+		t.Errorf("it was evicted: %+v", s.Stats())
+	}
+}
+
 func TestAClientThatNeverChangesItsXIDKeepsItsLatestReplies(t *testing.T) {
 	s := newSubject(drc.Config{})
 	ran := func(n int) bool {
