@@ -23,19 +23,21 @@ type Client struct {
 	cred             wire.Auth
 	invalid          error // what is wrong with the options
 
-	ctx     context.Context // it ends at Close
-	cancel  context.CancelFunc
-	xid     atomic.Uint32
-	link    atomic.Pointer[link]
-	dialing chan struct{} // a lock that a caller can give up on
-	heard   atomic.Bool   // the server has answered at least once
+	ctx    context.Context // it ends at Close
+	cancel context.CancelFunc
+	xid    atomic.Uint32
+	link   atomic.Pointer[link]
+	heard  atomic.Bool // the server has answered at least once
 
 	spare sync.Pool // of *pending
 
 	started, retransmissions, redials atomic.Uint64
 
-	mu    sync.Mutex
-	calls map[uint32]*pending // by XID, until they are answered
+	mu        sync.Mutex
+	calls     map[uint32]*pending // by XID, until they are answered
+	attempt   *attempt            // nil unless one is under way
+	outage    context.Context     // it ends at the next new link
+	endOutage context.CancelFunc
 }
 
 // Call makes a call and waits for its reply. args encodes the arguments, once, and
@@ -59,6 +61,9 @@ func (c *Client) Call(ctx context.Context, proc Proc, args func(*xdr.Encoder), r
 	}
 
 	err := c.exchange(ctx, p)
+	if err == nil {
+		err = p.unreadable
+	}
 	if counter, ok := ctx.Value(sendsKey{}).(*int); ok {
 		*counter += p.sends
 	}
@@ -103,16 +108,21 @@ func (c *Client) deliver(message []byte) {
 	if err != nil {
 		return
 	}
-	c.mu.Lock()
-	p := c.calls[reply.XID]
-	delete(c.calls, reply.XID)
-	c.mu.Unlock()
-	if p != nil {
+	if p := c.claim(reply.XID); p != nil {
 		c.heard.Store(true)
 		p.buf = append(p.buf[:0], reply.Results...)
 		p.reply, p.reply.Results, p.reply.Verf = reply, p.buf, wire.Auth{}
 		p.answered <- struct{}{}
 	}
+}
+
+// claim takes a call from those that wait. Whoever gets it must tell p.answered.
+func (c *Client) claim(xid uint32) *pending {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.calls[xid]
+	delete(c.calls, xid)
+	return p
 }
 
 func (c *Client) waiting() int {
@@ -162,9 +172,10 @@ type pending struct {
 	timer       *time.Timer
 	answered    chan struct{}
 
-	reply   wire.Reply
-	buf     []byte
-	results xdr.Decoder
+	unreadable error // the reply came, and is too large
+	reply      wire.Reply
+	buf        []byte
+	results    xdr.Decoder
 }
 
 func (c *Client) newPending(proc Proc) *pending {
@@ -172,6 +183,6 @@ func (c *Client) newPending(proc Proc) *pending {
 	if !ok {
 		p = &pending{answered: make(chan struct{}, 1)}
 	}
-	p.proc, p.sends = proc, 0
+	p.proc, p.sends, p.unreadable = proc, 0, nil
 	return p
 }

@@ -210,11 +210,16 @@ func TestAServerThatDoesNotReadCannotHoldACaller(t *testing.T) {
 }
 
 func TestBadReplies(t *testing.T) {
-	c := start(t, &oncrpc.Server{}).client("tcp", oncrpc.Dialer{MaxRecord: 1000})
+	r := start(t, &oncrpc.Server{})
+	c := r.client("tcp", oncrpc.Dialer{MaxRecord: 1000})
+	bystander := inBackground(func() error { _, err := echo(bounded(t), c, procBlock, ""); return err })
+	<-r.entered
 	err := c.Call(bounded(t), proc(procZeros), func(e *xdr.Encoder) { e.Uint32(1000) }, nil)
 	if !errors.Is(err, oncrpc.ErrTooLarge) || !errors.Is(err, oncrpc.ErrUnanswered) {
 		t.Errorf("a reply over the limit gave %v", err)
 	}
+	r.open()
+	must(t, <-bystander)
 	if err := c.Call(bounded(t), proc(procNull), nil, func(d *xdr.Decoder) { d.Uint32() }); !errors.Is(err, xdr.ErrShort) {
 		t.Errorf("missing results gave %v", err)
 	}
@@ -232,4 +237,30 @@ func TestXIDsStartAtRandom(t *testing.T) {
 	if len(seen) == 1 {
 		t.Error("three clients began with the same XID")
 	}
+}
+
+func TestACallerThatWaitsForRoomKeepsReading(t *testing.T) {
+	c, accept := impostor(t, oncrpc.Dialer{Retransmit: patience})
+	large := strings.Repeat("x", 1<<20)
+	for full := 0; full < 5; {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
+		if _, err := echo(ctx, c, procEcho, large); errors.Is(err, oncrpc.ErrNotSent) {
+			full++
+		}
+		cancel()
+	}
+	server := accept()
+	server.send(answer(zeros[:4], "late")) // after which nobody has reason to read
+	time.Sleep(20 * time.Millisecond)
+
+	done := expectEcho(bounded(t), c, "at last")
+	for range 32 { // like any server, it reads no more until its replies are taken
+		server.send(answer(zeros[:4], large))
+	}
+	call := server.receive()
+	for len(call) > len(large) {
+		call = server.receive()
+	}
+	server.send(answer(call, "at last"))
+	must(t, <-done)
 }

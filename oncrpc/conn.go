@@ -40,6 +40,7 @@ type conn struct {
 	args       int   // the bytes of their arguments
 	partial    int   // the memory of the unfinished record
 	held       int   // what has been added to server.buffered
+	writes     int   // those that had to wait
 	progressed time.Time
 	midRecord  bool // and it began when the connection last progressed
 	alarm      *time.Timer
@@ -90,6 +91,7 @@ func (c *conn) wrote(err error) {
 		return
 	}
 	c.mu.Lock()
+	c.writes++
 	c.progress()
 	c.unlockAndSettle()
 }
@@ -104,7 +106,9 @@ func (c *conn) detach(j *job) {
 
 // finish sends the reply to a call that detached.
 func (c *conn) finish(j *job, reply []byte) {
-	if reply != nil {
+	if len(reply) >= largeReply {
+		c.addInTurn(reply)
+	} else if reply != nil {
 		c.out.add(reply)
 	}
 	args := len(j.message)
@@ -160,7 +164,7 @@ func (c *conn) unlockAndSettle() {
 	backlog, memory := c.out.backlog()
 	done := c.ended && !c.closed && backlog == 0 && c.calls == 0
 	busy := done && time.Since(c.progressed) < time.Second
-	over := false
+	secure, over := c.peer.TLS != nil, false
 	if held := c.partial + memory; held != c.held && !c.closed {
 		over = s.buffered.add(held-c.held) > s.limits.buffered
 		c.held = held
@@ -169,7 +173,7 @@ func (c *conn) unlockAndSettle() {
 	c.mu.Unlock()
 
 	switch {
-	case busy && s.isDraining():
+	case busy && s.isDraining(), done && secure:
 		go c.linger()
 	case done:
 		c.close()
@@ -178,8 +182,8 @@ func (c *conn) unlockAndSettle() {
 	}
 }
 
-// linger closes a connection on which calls may still be arriving. Closing with
-// input unread resets it, and a reset can destroy replies that are on their way.
+// linger closes a connection politely: TLS wants a last word, and closing with input
+// unread is a reset, which can destroy replies that are on their way.
 func (c *conn) linger() {
 	if half, ok := c.stream.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
 		c.socket.SetReadDeadline(time.Now().Add(lingerTime))

@@ -3,13 +3,10 @@ package oncrpc
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"os"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -20,10 +17,6 @@ const (
 	streamRetransmit   = 2 * time.Second
 	maxBackoff         = 16 // times the first wait
 )
-
-// The reserved ports that Linux's own RPC client draws from. Lower ones are likelier
-// to be wanted by a service.
-const firstReserved, lastReserved = 665, 1023
 
 // A Dialer holds the options of a [Client]. The zero value is ready to use.
 type Dialer struct {
@@ -77,8 +70,9 @@ func (d *Dialer) Dial(ctx context.Context, network, address string) (*Client, er
 // "udp", "tcp" or "unix", or a form such as "tcp6", and the address is as for
 // [net.Dial].
 func (d *Dialer) NewClient(network, address string) *Client {
-	c := &Client{dialer: *d, network: network, address: address, dialing: make(chan struct{}, 1), calls: map[uint32]*pending{}}
+	c := &Client{dialer: *d, network: network, address: address, calls: map[uint32]*pending{}}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.outage, c.endOutage = context.WithCancel(c.ctx)
 	c.xid.Store(rand.Uint32()) // so that a restarted client does not meet its old replies
 	c.cred, c.invalid = d.Cred.encode()
 
@@ -101,90 +95,4 @@ func (d *Dialer) NewClient(network, address string) *Client {
 		c.dialer.Poll = DefaultPoll
 	}
 	return c
-}
-
-// connect returns a link that has not failed, and dials one if it must.
-func (c *Client) connect(ctx context.Context, p Proc) (*link, error) {
-	if l := c.link.Load(); l != nil && l.failure() == nil {
-		return l, nil
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(c.ctx, cancel)()
-	select {
-	case c.dialing <- struct{}{}:
-		defer func() { <-c.dialing }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	old := c.link.Load()
-	if old != nil && old.failure() == nil {
-		return old, nil
-	}
-
-	var port uint16
-	if old != nil {
-		port = old.local.Port()
-	}
-	socket, err := c.dial(ctx, port)
-	if err != nil {
-		return nil, err
-	}
-	stream := socket
-	if c.dialer.TLS != nil {
-		stream, err = c.secure(ctx, socket, p)
-	}
-	var l *link
-	if err == nil {
-		l, err = newLink(c, socket, stream)
-	}
-	if err != nil {
-		socket.Close()
-		return nil, err
-	}
-	if c.link.Store(l); old != nil {
-		c.redials.Add(1)
-	}
-	if c.ctx.Err() != nil { // Close came too early to see this link
-		l.fail(net.ErrClosed)
-	}
-	return l, nil
-}
-
-// dial opens a socket, from the given port if it can: a server's cache knows a
-// client by its port.
-func (c *Client) dial(ctx context.Context, port uint16) (net.Conn, error) {
-	// Port 0 is bound too. One that connect picks is shared with other sockets, and
-	// then cannot be bound for a redial.
-	if c.transport == TCP && (port != 0 || !c.dialer.ReservedPort) {
-		if socket, err := c.dialFrom(ctx, port); !isPortTaken(err) {
-			return socket, err
-		}
-	}
-	if !c.dialer.ReservedPort || c.transport == Unix {
-		return new(net.Dialer).DialContext(ctx, c.network, c.address)
-	}
-	for _, i := range rand.Perm(lastReserved - firstReserved + 1) {
-		socket, err := c.dialFrom(ctx, uint16(firstReserved+i))
-		if errors.Is(err, os.ErrPermission) {
-			return nil, fmt.Errorf("a reserved port needs root: %w", err)
-		}
-		if !isPortTaken(err) {
-			return socket, err
-		}
-	}
-	return nil, errors.New("every reserved port is in use")
-}
-
-func (c *Client) dialFrom(ctx context.Context, port uint16) (net.Conn, error) {
-	d := net.Dialer{LocalAddr: &net.TCPAddr{Port: int(port)}}
-	if c.transport == UDP {
-		d.LocalAddr = &net.UDPAddr{Port: int(port)}
-	}
-	return d.DialContext(ctx, c.network, c.address)
-}
-
-func isPortTaken(err error) bool {
-	call, ok := errors.AsType[*os.SyscallError](err)
-	return ok && (call.Syscall == "bind" || call.Err == syscall.EADDRNOTAVAIL || call.Err == syscall.EADDRINUSE)
 }

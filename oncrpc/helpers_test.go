@@ -32,8 +32,9 @@ const (
 	procFail   // returns an error
 	procRefuse // refuses the caller with the auth_stat in its argument
 	procPanic
-	procBlock // detaches, waits for the gate, and echoes
-	procZeros // returns as many zeros as its argument says
+	procBlock     // detaches, waits for the gate, and echoes
+	procZeros     // returns as many zeros as its argument says
+	procLateZeros // the same, after the gate
 )
 
 // patience bounds a wait that ends much sooner unless the test is failing.
@@ -117,6 +118,9 @@ func (r *rig) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
 		case <-ctx.Done():
 		}
 		call.Reply.Opaque(borrowed, xdr.Unbounded)
+	case procLateZeros:
+		<-r.gate
+		fallthrough
 	case procZeros:
 		call.Reply.FixedOpaque(zeros[:call.Args.Uint32()])
 	default:

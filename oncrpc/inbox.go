@@ -1,8 +1,10 @@
 package oncrpc
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net"
+	"slices"
 
 	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc/internal/datagram"
@@ -45,9 +47,11 @@ func (in *streamInbox) consume(n int, err error) bool {
 	for data := in.buf[:n]; len(data) > 0; {
 		in.link.heard.Store(true)
 		record, rest, err := in.records.Next(data)
-		if data = rest; err != nil {
-			in.link.fail(fmt.Errorf("%w: %v", ErrTooLarge, err))
-		} else if record != nil {
+		if err != nil {
+			in.refuse(slices.Concat(in.records.Buffered(), rest), err)
+			break
+		}
+		if data = rest; record != nil {
 			in.link.client.deliver(record)
 		}
 	}
@@ -58,6 +62,20 @@ func (in *streamInbox) consume(n int, err error) bool {
 		in.buf = make([]byte, 2*n)
 	}
 	return n > 0 || err != nil
+}
+
+// refuse ends the call whose reply is too large, and the link. The other calls go on
+// over the next, unless the reply's XID has not arrived to say whose it is.
+func (in *streamInbox) refuse(begin []byte, why error) {
+	err := fmt.Errorf("%w: %v", ErrTooLarge, why)
+	if len(begin) >= 4 {
+		if p := in.link.client.claim(binary.BigEndian.Uint32(begin)); p != nil {
+			p.unreadable = err
+			p.answered <- struct{}{}
+		}
+		err = why
+	}
+	in.link.fail(err)
 }
 
 type datagramInbox struct {

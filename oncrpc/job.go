@@ -42,10 +42,6 @@ func (s *Server) newJob(r reader) *job {
 }
 
 func (j *job) release() {
-	if j.detached() {
-		j.server.calls.add(-1)
-		j.server.args.add(-len(j.message))
-	}
 	j.server, j.reader, j.Peer.TLS = nil, nil, nil
 	jobs.Put(j)
 }
@@ -90,6 +86,10 @@ func (j *job) run(message []byte) []byte {
 	if err == nil && !j.startTLS {
 		err = j.serve()
 	}
+	if j.detached() {
+		s.calls.add(-1)
+		s.args.add(-len(j.message))
+	}
 	reply := j.encodeReply(err)
 	if s.Observer != nil {
 		j.observe(reply, err)
@@ -124,10 +124,7 @@ func (j *job) serve() (err error) {
 		return err
 	}
 	if !s.Quick && !j.detach() {
-		if j.Peer.Transport == UDP {
-			return ErrDrop
-		}
-		return ErrSystem
+		return ErrDrop // it may be a copy of a running call, which any answer would end
 	}
 	defer func() {
 		if p := recover(); p != nil {

@@ -24,6 +24,10 @@ const (
 	// maxBacklog is how many bytes of replies may wait for a connection before its
 	// further calls are left unread.
 	maxBacklog = 256 << 10
+	// largeReply is too large to be queued for a connection that has such a backlog.
+	largeReply = 16 << 10
+	// stallTime is how long a client must take no reply to count as not reading.
+	stallTime = time.Second
 	// maxRead is the most that is read from a connection at once.
 	maxRead = 64 << 10
 )

@@ -1,7 +1,6 @@
 package oncrpc_test
 
 import (
-	"errors"
 	"runtime"
 	"slices"
 	"strings"
@@ -47,14 +46,39 @@ func TestMaxCalls(t *testing.T) {
 		p.send(message(xid, procBlock, opaque("")))
 		<-r.entered
 	}
-	if err := r.client("tcp", oncrpc.Dialer{}).Call(bounded(t), proc(procNull), nil, nil); !errors.Is(err, oncrpc.ErrSystem) {
-		t.Errorf("a ninth call, on TCP, got %v", err)
+	var ninths []chan error
+	for _, network := range networks {
+		c := r.client(network, oncrpc.Dialer{Retransmit: time.Millisecond})
+		ninths = append(ninths, expectEcho(bounded(t), c, ""))
 	}
-	c := r.client("udp", oncrpc.Dialer{Retransmit: time.Millisecond})
-	done := inBackground(func() error { return c.Call(bounded(t), proc(procNull), nil, nil) })
-	eventually(t, "a ninth call, on UDP, is dropped", func() bool { return r.log.count("too many calls") > 1 })
+	eventually(t, "further calls are dropped", func() bool { return r.log.count("too many calls") == 5 })
+	if r.Stats().Calls != 8 || len(ninths[0])+len(ninths[1])+len(ninths[2]) > 0 {
+		t.Error("a ninth call was answered")
+	}
 	r.open()
-	must(t, <-done)
+	for _, done := range ninths {
+		must(t, <-done)
+	}
+}
+
+func TestLargeRepliesWaitForAClientThatReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{MaxBuffered: 4 << 20})
+		dial := r.listenOnPipes()
+		reading, stalled := dial(), dial()
+		for _, p := range []*peer{reading, stalled} {
+			p.send(slices.Repeat([][]byte{message(1, procLateZeros, word(1<<20))}, 20)...)
+		}
+		synctest.Wait()
+		r.open()
+		for range 20 {
+			time.Sleep(100 * time.Millisecond)
+			reading.expect(1)
+		}
+		if synctest.Wait(); r.Stats().Conns != 1 {
+			t.Error("the client that never read is still waited for")
+		}
+	})
 }
 
 func TestOneConnectionGetsAQuarterOfTheCalls(t *testing.T) {

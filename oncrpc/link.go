@@ -32,6 +32,7 @@ const (
 type link struct {
 	client  *Client
 	socket  net.Conn
+	stream  net.Conn // the socket, or TLS over it
 	local   netip.AddrPort
 	in      inbox
 	out     outbox
@@ -52,7 +53,7 @@ type link struct {
 }
 
 func newLink(c *Client, socket, stream net.Conn) (*link, error) {
-	l := &link{client: c, socket: socket, local: datagram.AddrPort(socket.LocalAddr()), readAt: time.Now()}
+	l := &link{client: c, socket: socket, stream: stream, local: datagram.AddrPort(socket.LocalAddr()), readAt: time.Now()}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.spinner.Window, l.out.wrote, l.reader = c.dialer.Poll, l.wrote, l.readWhileNeeded
 	if c.transport != UDP {
@@ -90,7 +91,7 @@ func (l *link) wasTurnedAway() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	err := l.failure()
-	return err != nil && !l.heard.Load() && (err == l.refusal && l.sent == 1 || isAlert(err))
+	return err != nil && !l.heard.Load() && (err == l.refusal && l.sent == 1 || isRejection(err))
 }
 
 func (l *link) fail(err error) {
@@ -99,11 +100,11 @@ func (l *link) fail(err error) {
 
 // close closes the socket before anyone hears of it, or a redial would find the port taken.
 func (l *link) close(err error) {
-	// A reset leaves no TIME_WAIT behind, so the next link can have the same port.
-	if tcp, ok := l.socket.(*net.TCPConn); ok && err != net.ErrClosed {
-		tcp.SetLinger(0)
+	if backlog, _ := l.out.backlog(); err == net.ErrClosed && backlog == 0 {
+		l.stream.Close()
+	} else {
+		abort(l.socket)
 	}
-	l.socket.Close()
 	l.cancel(err)
 }
 
@@ -120,6 +121,10 @@ func (l *link) send(ctx context.Context, message []byte) bool {
 		}
 		if l.room == nil {
 			l.room = make(chan struct{})
+		}
+		if !l.reading { // or a server that waits for us to read would never make room
+			l.reading = true
+			go l.reader()
 		}
 		room := l.room
 		l.mu.Unlock()
@@ -179,7 +184,7 @@ func (l *link) report(err error) {
 		if l.refusal = err; l.sent != 1 || l.heard.Load() || !errors.Is(err, syscall.ECONNREFUSED) {
 			return
 		}
-	} else if !isAlert(err) {
+	} else if !isRejection(err) {
 		err = fmt.Errorf("connection lost: %w", err)
 	}
 	l.fail(err)

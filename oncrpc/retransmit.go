@@ -23,7 +23,7 @@ func (c *Client) exchange(ctx context.Context, p *pending) error {
 
 	var trouble error // why the last link failed, or could not be made
 	for pause := time.Duration(0); ; pause = min(2*pause+firstPause, maxPause) {
-		if pause > 0 && p.await(ctx, pause, c.ctx.Done()) {
+		if pause > 0 && p.await(ctx, pause, c.reconnected()) {
 			return nil
 		}
 		if err := c.whyStop(ctx); err != nil {
@@ -59,13 +59,18 @@ func (c *Client) whyStop(ctx context.Context) error {
 // is nil, of a dial.
 func (c *Client) isHopeless(err error, l *link, p *pending) bool {
 	if l == nil {
-		return errors.Is(err, errNoTLS) || c.link.Load() == nil
+		return errors.Is(err, errNoTLS) || c.link.Load() == nil && !isTimeout(err)
 	}
 	if l.wasTurnedAway() {
 		p.sends = p.sendsBefore
-		return p.sends == 0 && !c.heard.Load() || isAlert(err)
+		return p.sends == 0 && !c.heard.Load() || isRejection(err)
 	}
 	return errors.Is(err, ErrTooLarge)
+}
+
+func isTimeout(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return ok && timeout.Timeout()
 }
 
 // transmit sends p over l, again and again. It reports false when ctx ends or l fails.
@@ -119,11 +124,7 @@ func (p *pending) await(ctx context.Context, wait time.Duration, interrupt <-cha
 
 // withdraw stops waiting for p's reply and returns err, or nil if it has just come.
 func (c *Client) withdraw(p *pending, err error) error {
-	c.mu.Lock()
-	_, waiting := c.calls[p.xid]
-	delete(c.calls, p.xid)
-	c.mu.Unlock()
-	if !waiting {
+	if c.claim(p.xid) == nil {
 		<-p.answered
 		return nil
 	}

@@ -42,13 +42,14 @@ type Server struct {
 	MaxConns int
 
 	// MaxCalls bounds the detached calls. Past it [Call.Detach] fails; a server that
-	// is not Quick then drops a call on UDP, and answers ErrSystem on a stream.
+	// is not Quick then drops the call, for its client to send again.
 	// One connection may have a quarter of them, and then is not read for a while.
 	MaxCalls int
 
 	// MaxBuffered bounds the bytes of unfinished records and unsent replies. Past it
 	// the connections that have been stalled longest are closed. The arguments of
-	// detached calls may take as much again, and past that Detach fails.
+	// detached calls may take as much again, and past that Detach fails. So may their
+	// large replies, and past that a connection that takes none for a second is closed.
 	MaxBuffered int
 
 	// IdleTimeout closes a connection that has had no call for so long.
@@ -86,6 +87,7 @@ type Server struct {
 	workers  workers
 	calls    gauge // detached calls
 	args     gauge // the bytes of their arguments
+	results  gauge // the bytes of their replies that wait for room in an outbox
 	buffered gauge
 
 	mu    sync.Mutex

@@ -5,7 +5,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"strings"
 
 	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/xdr"
@@ -38,7 +40,9 @@ func forRPC(config *tls.Config) *tls.Config {
 // isProbe reports whether the call asks for TLS where it can be had. Anywhere
 // else its flavor is just one that we don't know.
 func (j *job) isProbe() bool {
-	return j.header.Cred.Flavor == authTLS && j.Proc.Procedure == 0 &&
+	h := &j.header
+	return h.Cred.Flavor == authTLS && h.Procedure == 0 &&
+		len(h.Cred.Body) == 0 && h.Verf.Flavor == uint32(AuthNone) && len(h.Verf.Body) == 0 &&
 		j.server.TLS != nil && j.Peer.Transport != UDP && j.Peer.TLS == nil
 }
 
@@ -82,7 +86,7 @@ var errNoTLS = errors.New("cannot start TLS")
 
 // secure probes the server on behalf of p's program, and shakes hands.
 func (c *Client) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn, error) {
-	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	defer context.AfterFunc(ctx, func() { socket.SetDeadline(longAgo) })()
 	probe := wire.Call{XID: c.xid.Add(1), Program: p.Program, Version: p.Version, Cred: wire.Auth{Flavor: authTLS}}
 	message, _ := xdr.Append(nil, &probe)
 	if _, err := socket.Write(wire.AppendRecord(nil, message)); err != nil {
@@ -110,8 +114,8 @@ func (c *Client) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn,
 		config.ServerName, _, _ = net.SplitHostPort(c.address)
 	}
 	secure := tls.Client(socket, config)
-	if err := secure.HandshakeContext(ctx); err != nil {
-		if ctx.Err() != nil || isPassing(err) {
+	if err := secure.Handshake(); err != nil {
+		if ctx.Err() != nil || isPassing(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil, err
 		}
 		return nil, fmt.Errorf("%w: %w", errNoTLS, err)
@@ -122,9 +126,10 @@ func (c *Client) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn,
 	return secure, nil
 }
 
-// isAlert reports whether err is the server's refusal of a TLS session. In TLS 1.3
-// a client learns only at its first read that its certificate was no good.
-func isAlert(err error) bool {
+// isRejection reports whether err is the server's refusal of our certificate, which
+// in TLS 1.3 a client learns only at its first read. Other alerts may come after a
+// call has run. crypto/tls names an alert only in its text.
+func isRejection(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "remote error"
+	return ok && op.Op == "remote error" && strings.Contains(op.Err.Error(), "certificate")
 }

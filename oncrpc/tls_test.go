@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -128,4 +130,60 @@ func TestAClientNeverGoesOnWithoutTLS(t *testing.T) {
 	if len(plain.entered)+len(secure.entered) > 0 {
 		t.Error("a call ran")
 	}
+}
+
+// agreeToTLS plays a server's part in the probe.
+func agreeToTLS(server *peer) {
+	server.send(slices.Concat(server.receive()[:4], word(1), word(0), word(0), opaque("STARTTLS"), word(0)))
+}
+
+func TestOneCallersDeadlineDoesNotCutADialShort(t *testing.T) {
+	s, ca := withTLS(t, &oncrpc.Server{})
+	s.TLS.NextProtos = []string{"sunrpc"}
+	c, accept := impostor(t, oncrpc.Dialer{TLS: &tls.Config{RootCAs: ca.Pool}})
+	ctx, giveUp := context.WithCancel(bounded(t))
+	impatient := expectEcho(ctx, c, "")
+	server := accept()
+	giveUp()
+	if err := <-impatient; !errors.Is(err, oncrpc.ErrNotSent) {
+		t.Errorf("got %v", err)
+	}
+	done := expectEcho(bounded(t), c, "same socket")
+	agreeToTLS(server)
+	secure := newPeer(t, tls.Server(server.Conn, s.TLS))
+	secure.send(answer(secure.receive(), "same socket"))
+	must(t, <-done)
+}
+
+func TestAnAlertAfterACallHasLeftDoesNotMeanNotSent(t *testing.T) {
+	s, ca := withTLS(t, &oncrpc.Server{})
+	s.TLS.NextProtos = []string{"sunrpc"}
+	c, accept := impostor(t, oncrpc.Dialer{TLS: &tls.Config{RootCAs: ca.Pool}, Retransmit: patience})
+	done := expectEcho(bounded(t), c, "")
+	server := accept()
+	agreeToTLS(server)
+	line := &noisyLine{Conn: server.Conn}
+	secure := newPeer(t, tls.Server(line, s.TLS))
+	secure.receive()
+	line.noisy = true
+	if _, err := secure.next(); err == nil { // it sends the alert "bad record MAC"
+		t.Fatal("the noise went unnoticed")
+	}
+	accept() // the redial
+	c.Close()
+	if err := <-done; !errors.Is(err, oncrpc.ErrUnanswered) {
+		t.Errorf("got %v", err)
+	}
+}
+
+type noisyLine struct {
+	net.Conn
+	noisy bool
+}
+
+func (l *noisyLine) Read(b []byte) (int, error) {
+	if l.noisy {
+		return copy(b, append([]byte{23, 3, 3, 0, 32}, zeros[:32]...)), nil
+	}
+	return l.Conn.Read(b)
 }

@@ -43,7 +43,8 @@ type Splitter struct {
 // Next consumes data up to the end of the next record, and returns that record
 // and the rest of data. If data runs out first, it returns a nil record and keeps
 // what it has read. A record may be a part of data; if it is not, it is the
-// caller's to keep. After an error the stream cannot be read further.
+// caller's to keep. After an error, rest is what follows the mark at fault, and
+// the stream cannot be read further.
 func (s *Splitter) Next(data []byte) (record, rest []byte, err error) {
 	if !s.begun && len(data) >= MarkSize {
 		n, last := ParseMark(data)
@@ -61,7 +62,7 @@ func (s *Splitter) Next(data []byte) (record, rest []byte, err error) {
 			}
 			if s.missing, s.last = ParseMark(s.mark[:]); s.missing > s.Max-len(s.record) {
 				size := int64(len(s.record)) + int64(s.missing)
-				return nil, nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrRecordTooLarge, size, s.Max)
+				return nil, data, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrRecordTooLarge, size, s.Max)
 			}
 		}
 		n := min(s.missing, len(data))
