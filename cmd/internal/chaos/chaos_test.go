@@ -134,7 +134,8 @@ func TestChaos(t *testing.T) {
 }
 
 // startClients has writers that fail over, and at each node a writer and a reader
-// that stay with it, whatever it is cut off from.
+// that stay with it, whatever it is cut off from. The reader is impatient, so that a
+// paused leader wakes to reads which were sent after its successor's writes.
 func (r *rig) startClients(recorder *history.Recorder) (stop func()) {
 	writing := load.Mix{history.Append: 6, history.Put: 1, history.Delete: 1, history.Create: 1, history.Swap: 1, history.Get: 2, history.ID: 2}
 	configs := []load.Config{
@@ -143,7 +144,7 @@ func (r *rig) startClients(recorder *history.Recorder) (stop func()) {
 	}
 	for _, n := range r.nodes {
 		configs = append(configs,
-			load.Config{Addresses: []string{n.address}, Mix: load.Mix{history.Get: 2, history.ID: 1}, Depth: 2},
+			load.Config{Addresses: []string{n.address}, Mix: load.Mix{history.Get: 2, history.ID: 1}, Depth: 2, Timeout: 150 * time.Millisecond},
 			load.Config{Addresses: []string{n.address}, Mix: writing, Timeout: 800 * time.Millisecond})
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -34,6 +34,11 @@ func TestKilledWhileInstallingASnapshot(t *testing.T) {
 		}
 		victim.server.Kill()
 	}
+	// The old leader would send the snapshot again. A new one takes the node's word that it has it.
+	for _, n := range r.others(victim) {
+		n.server.Kill()
+		r.start(n)
+	}
 	r.start(victim)
 	r.awaitService(victim)
 	r.awaitAgreement()
