@@ -9,6 +9,7 @@ package machine
 //go:generate go run ../../../cmd/hapax gen --out machine_gen.go machine.x
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/hapax-rpc/hapax/kvprog"
@@ -24,7 +25,7 @@ type Storage interface {
 	Stat(key string) (Info, error)
 	// AppendValue appends to dst the value of a key that exists.
 	AppendValue(dst []byte, key string) ([]byte, error)
-	Put(key string, e Entry)
+	Put(key string, info Info, value []byte)
 	Delete(key string)
 
 	SaveClient(ClientID, Client)
@@ -33,18 +34,28 @@ type Storage interface {
 	DeleteSlot(id ClientID, index uint32)
 }
 
-// Info is an [Entry] without the bytes of its value.
+// Info is an [Entry] without the bytes of its value. It is small enough to travel
+// in registers.
 type Info struct {
 	Revision uint64
 	Size     int
 	Created  bool
-	Verifier [8]byte
+	Verifier uint64
 }
 
 // Info describes e.
 func (e *Entry) Info() Info {
-	return Info{Revision: e.Revision, Size: len(e.Value), Created: e.Created, Verifier: e.Verifier}
+	return Info{Revision: e.Revision, Size: len(e.Value), Created: e.Created, Verifier: number(&e.Verifier)}
 }
+
+// Entry joins i with its value.
+func (i Info) Entry(value []byte) Entry {
+	e := Entry{Revision: i.Revision, Created: i.Created, Value: value}
+	binary.BigEndian.PutUint64(e.Verifier[:], i.Verifier)
+	return e
+}
+
+func number(verifier *[8]byte) uint64 { return binary.BigEndian.Uint64(verifier[:]) }
 
 // Usage is what a machine holds, and what it has done since it was made.
 type Usage struct {

@@ -34,7 +34,7 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 	case kvprog.KV_OP_DELETE:
 		return m.delete(w.Key, old, r), nil
 	case kvprog.KV_OP_CREATE:
-		if old.Created && old.Verifier == w.Verifier {
+		if old.Created && old.Verifier == number(&w.Verifier) {
 			r.Number, r.Origin = old.Revision, REPLAYED
 			return kvprog.KV_OK, nil
 		}
@@ -75,7 +75,7 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 	}
 	m.usage.Bytes += uint64(growth)
 	r.Number = m.nextRevision()
-	m.storage.Put(w.Key, Entry{Revision: r.Number, Created: op == kvprog.KV_OP_CREATE, Verifier: w.Verifier, Value: value})
+	m.storage.Put(w.Key, Info{Revision: r.Number, Size: len(value), Created: op == kvprog.KV_OP_CREATE, Verifier: number(&w.Verifier)}, value)
 	return kvprog.KV_OK, nil
 }
 

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"strings"
 	"sync"
 
 	"github.com/google/btree"
@@ -21,7 +20,7 @@ type Memory struct {
 // NewMemory returns an empty store.
 func NewMemory() *Memory {
 	m := &Memory{failure: NewFailure()}
-	m.data.items = map[string]*item{}
+	m.data.items = map[string]item{}
 	m.data.order = btree.NewOrderedG[string](32)
 	m.machine = machine.New(&m.data, machine.Marks{})
 	return m
@@ -63,7 +62,7 @@ func (v *memoryView) Get(dst []byte, key string) ([]byte, uint64, error) {
 	if it == nil {
 		return dst, 0, nil
 	}
-	return append(dst, it.Value...), it.Revision, nil
+	return append(dst, it.value(key)...), it.info().Revision, nil
 }
 
 func (v *memoryView) Keys(first string, yield func(string) bool) error {
@@ -78,36 +77,30 @@ func (v *memoryView) Release()       { v.data.mu.RUnlock() }
 // leave it only as copies.
 type memoryData struct {
 	mu    sync.RWMutex
-	items map[string]*item
-	order *btree.BTreeG[string] // touched only when a key comes or goes
-	found *item                 // by the last Stat, which every change follows
+	items map[string]item
+	order *btree.BTreeG[string] // touched only when an item is made or goes
+	found item                  // by the last Stat, which every change follows
 }
-
-type item = machine.Entry
 
 func (d *memoryData) Stat(key string) (machine.Info, error) {
 	if d.found = d.items[key]; d.found == nil {
 		return machine.Info{}, nil
 	}
-	return d.found.Info(), nil
+	return d.found.info(), nil
 }
 
-func (d *memoryData) AppendValue(dst []byte, _ string) ([]byte, error) {
-	return append(dst, d.found.Value...), nil
+func (d *memoryData) AppendValue(dst []byte, key string) ([]byte, error) {
+	return append(dst, d.found.value(key)...), nil
 }
 
-func (d *memoryData) Put(key string, e machine.Entry) {
+func (d *memoryData) Put(key string, info machine.Info, value []byte) {
 	it := d.found
-	if it == nil {
-		it, key = new(item), strings.Clone(key)
-		d.items[key] = it
+	if !it.suits(key, len(value)) {
+		it, key = newItem(key, len(value), it != nil)
+		d.items[key] = it // this replaces the map's key too, which lay in the old item
 		d.order.ReplaceOrInsert(key)
 	}
-	buf := it.Value[:0]
-	if cap(buf) > 2*len(e.Value)+32 {
-		buf = nil // or a key that was once large would hold memory that no limit counts
-	}
-	it.Revision, it.Created, it.Verifier, it.Value = e.Revision, e.Created, e.Verifier, append(buf, e.Value...)
+	it.set(key, info, value)
 }
 
 func (d *memoryData) Delete(key string) {

@@ -74,10 +74,11 @@ func (t *tables) AppendValue(dst []byte, key string) ([]byte, error) {
 	return dst, err
 }
 
-func (t *tables) Put(key string, e machine.Entry) {
+func (t *tables) Put(key string, info machine.Info, value []byte) {
+	e := info.Entry(value)
 	e.EncodeXDR(t.newValue())
 	t.set(entryKey(t.key[:0], key))
-	*t.found = knownKey{e.Info(), t.round, t.batch.Len()}
+	*t.found = knownKey{info, t.round, t.batch.Len()}
 }
 
 func (t *tables) Delete(key string) {
