@@ -44,6 +44,8 @@ only once the copy is whole.`,
 			var err error
 			report := cmd.OutOrStdout()
 			switch file := args[0]; {
+			case file != "-" && isInside(file, flags.dir):
+				err = fmt.Errorf("%s is inside the data directory: keep the backup elsewhere", file)
 			case file != "-":
 				err = replaceFile(file, backup)
 			case terminal.Width(report) >= 0:
@@ -89,6 +91,19 @@ func (f *copyFlags) report(w io.Writer, done string, c kvserver.Contents, err er
 	_, err = fmt.Fprintf(w, "%s %s (%s), as of revision %d\n",
 		done, english.Plural(int(c.Keys), "key", ""), humanize.IBytes(c.Bytes), c.Revision)
 	return err
+}
+
+// isInside reports whether file is somewhere under dir, by whatever links.
+func isInside(file, dir string) bool {
+	outer, err := os.Stat(dir)
+	path, _ := filepath.Abs(filepath.Dir(file))
+	path, _ = filepath.EvalSymlinks(path)
+	for last := ""; err == nil && path != last; last, path = path, filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, outer) {
+			return true
+		}
+	}
+	return false
 }
 
 // replaceFile gives name to what write writes, once all of that is on the disk.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"syscall"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -24,12 +25,16 @@ func Backup(ctx context.Context, path string, o Options, w io.Writer) (marks mac
 		}
 		return nil
 	})
-	if errors.Is(err, errInUse) {
+	// A read-only mount cannot be locked, and may be a view of a directory in use.
+	readOnly := errors.Is(err, syscall.EROFS)
+	switch {
+	case errors.Is(err, errInUse), readOnly && dir.mayHaveServer(ctx):
 		return dir.fetchBackup(ctx, w)
-	} else if err != nil {
+	case err == nil:
+		defer dir.held.Close()
+	case !readOnly:
 		return marks, err
 	}
-	defer dir.held.Close()
 	err = dir.read(func(db pebble.Reader, m *machine.Machine, _ map[string]string) error {
 		marks = m.Usage().Marks
 		return dir.writeBackup(w, db)

@@ -87,6 +87,15 @@ func (fs haltFS) OpenDir(name string) (vfs.File, error) {
 	return f, nil
 }
 
+// GetDiskUsage only paces Pebble's deletions, so its failure must not pass for damage.
+func (fs haltFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := fs.FS.GetDiskUsage(path)
+	if err != nil {
+		err = vfs.ErrUnsupported
+	}
+	return usage, err
+}
+
 // Lock does nothing: the lock of the data directory covers all that is in it.
 func (fs haltFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 

@@ -2,7 +2,6 @@ package store
 
 import (
 	"strings"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -18,7 +17,6 @@ var zeros [256 << 10]byte
 type logFile struct {
 	vfs.File
 	offset, size int64
-	lastSync     time.Duration
 }
 
 // zeroAhead wraps a file that was just opened to be written, if it is a log.
@@ -30,7 +28,7 @@ func zeroAhead(name string, f vfs.File) (vfs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &logFile{File: f, size: info.Size()}, nil
+	return &logFile{File: withQuickSync(f), size: info.Size()}, nil
 }
 
 func (f *logFile) Write(p []byte) (int, error) {

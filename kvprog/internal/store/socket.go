@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -122,6 +123,15 @@ func (d *directory) fetchBackup(ctx context.Context, w io.Writer) (machine.Marks
 		err = errors.New("the server did not finish the backup: see its log, and try again")
 	}
 	return marks, err
+}
+
+// mayHaveServer is false only if the socket is missing or nothing listens on it.
+func (d *directory) mayHaveServer(ctx context.Context) bool {
+	conn, err := d.dial(ctx)
+	if err == nil {
+		conn.Close()
+	}
+	return !errors.Is(err, os.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED)
 }
 
 func (d *directory) dial(ctx context.Context) (net.Conn, error) {

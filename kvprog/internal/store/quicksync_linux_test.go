@@ -24,7 +24,7 @@ func TestSyncOnOneCoreReportsFailure(t *testing.T) {
 	check(err)
 	defer r.Close()
 	defer w.Close()
-	if err := (&logFile{File: pipeFile{pipe: w}}).SyncData(); !errors.Is(err, syscall.EINVAL) {
+	if err := withQuickSync(pipeFile{pipe: w}).SyncData(); !errors.Is(err, syscall.EINVAL) {
 		t.Errorf("got %v", err)
 	}
 }
