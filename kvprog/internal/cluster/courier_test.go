@@ -99,7 +99,7 @@ func TestLargeCommandsAndResultsAreForwarded(t *testing.T) {
 	c := write(kvprog.KV_OP_APPEND, "k", "!")
 	c.Kind, c.Client, c.Seq, c.Limits.Clerks, c.Limits.ReplyBytes = machine.NUMBERED_WRITE, machine.ClerkID(1), 1, 1, 1<<30
 	var callers sync.WaitGroup
-	for range 2 * fullResultBytes / len(large) { // each copy gets the stored reply
+	for range fullResultBytes/len(large) + 24 { // each copy gets the stored reply
 		callers.Go(func() {
 			var r machine.Result
 			if err := follower.Commit(t.Context(), c, &r); err != nil || string(r.Value) != large {

@@ -57,7 +57,7 @@ func TestDamagedLogIsRefused(t *testing.T) {
 	a.stop()
 	path := filepath.Join(a.setup.Dir, "raft", "log")
 	whole := must(os.ReadFile(path))
-	for _, damaged := range [][]byte{bytes.ReplaceAll(whole, []byte("to find"), []byte("to fine")), whole[:3*os.Getpagesize()], whole[:100], nil} {
+	for _, damaged := range [][]byte{bytes.ReplaceAll(whole, []byte("to find"), []byte("to fine")), whole[:2*os.Getpagesize()], whole[:100], nil} {
 		check(os.WriteFile(path, damaged, 0o600))
 		r.refuses(a.setup, "is damaged")
 	}
