@@ -6,21 +6,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
-	"github.com/hapax-rpc/hapax/xdr"
 )
 
-// A batch takes no more commands once it has so many bytes of them, or once
-// their results might have so many.
-const (
-	fullCommandBytes = 256 << 10
-	fullResultBytes  = 64 << 20
-
-	maxReceiptBytes = fullResultBytes + 2*kvprog.KV_MAX_VALUE
-	resultOverhead  = 32
-)
+// maxLinger is the longest that a batch waits for more calls.
+const maxLinger = 5 * time.Millisecond
 
 // A lane takes one batch at a time to the leader. The calls that come meanwhile
 // share the next, and so its log entry, its syncs and its messages.
@@ -28,22 +19,10 @@ type lane struct {
 	node *Node
 	wake chan struct{}
 
-	mu      sync.Mutex
-	waiting []*batch
-	closed  bool
-}
-
-// A batch is commands that share a log entry, or reads that share a barrier.
-type batch struct {
-	commands    xdr.Encoder
-	count       int
-	resultBytes int // at most
-	deadline    time.Time
-
-	done    chan struct{}
-	results []machine.Result
-	index   uint64
-	err     error
+	mu       sync.Mutex
+	waiting  []*batch
+	expected int // calls for the next batch
+	closed   bool
 }
 
 func newLane(n *Node) *lane { return &lane{node: n, wake: make(chan struct{}, 1)} }
@@ -103,24 +82,48 @@ func (l *lane) board(c *machine.Command) (b *batch, place int) {
 	}
 	if len(l.waiting) == 0 || l.waiting[len(l.waiting)-1].isFull() {
 		l.waiting = append(l.waiting, &batch{done: make(chan struct{}), deadline: time.Now().Add(l.node.config.callTimeout())})
-		select {
-		case l.wake <- struct{}{}:
-		default:
-		}
+		l.nudge()
 	}
 	b = l.waiting[len(l.waiting)-1]
-	if c != nil {
-		(&machine.Envelope{Format: machine.FORMAT, Command: *c}).EncodeXDR(&b.commands)
-		b.count++
-		if b.resultBytes += resultOverhead; kvprog.KVOp(c.Write.Op) == kvprog.KV_OP_APPEND {
-			b.resultBytes += int(min(c.Room, kvprog.KV_MAX_VALUE))
-		}
+	if b.add(c); b.calls == l.expected || b.isFull() {
+		l.nudge()
 	}
-	return b, b.count - 1
+	return b, b.calls - 1
 }
 
-func (b *batch) isFull() bool {
-	return b.commands.Len() >= fullCommandBytes || b.resultBytes >= fullResultBytes
+func (l *lane) nudge() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// finish answers a batch's callers, and gives them a moment to come back. Busy
+// callers would otherwise travel in two groups by turns, and a trip costs much the
+// same whatever it carries. A lone caller is not held up: it is all that is expected.
+func (l *lane) finish(b *batch, trip time.Duration) {
+	l.mu.Lock()
+	if l.expected = b.calls; len(l.waiting) > 0 {
+		l.expected += l.waiting[0].calls
+	}
+	l.mu.Unlock()
+	close(b.done)
+
+	linger := time.NewTimer(min(trip/2, maxLinger))
+	defer linger.Stop()
+	for !l.isReady() {
+		select {
+		case <-l.wake:
+		case <-linger.C:
+			return
+		}
+	}
+}
+
+func (l *lane) isReady() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.waiting) > 0 && (l.waiting[0].calls >= l.expected || l.waiting[0].isFull())
 }
 
 // next returns the oldest batch, which nobody can board any more. It returns nil
@@ -148,6 +151,7 @@ func (l *lane) run() {
 	defer courier.hangUp()
 	for b := l.next(); b != nil; b = l.next() {
 		ctx, cancel := context.WithDeadline(l.node.life, b.deadline)
+		left := time.Now()
 		var receipt Receipt
 		if b.err = b.commands.Err(); b.err == nil {
 			receipt, b.err = courier.deliver(ctx, b.commands.Bytes())
@@ -156,17 +160,6 @@ func (l *lane) run() {
 			b.err = b.unpack(receipt)
 		}
 		cancel()
-		close(b.done)
+		l.finish(b, time.Since(left))
 	}
-}
-
-func (b *batch) unpack(receipt Receipt) error {
-	var d xdr.Decoder
-	d.Reset(receipt.Results)
-	d.Borrow()
-	b.index, b.results = receipt.Number, make([]machine.Result, b.count)
-	for i := range b.results {
-		b.results[i].DecodeXDR(&d)
-	}
-	return d.Err()
 }
