@@ -120,6 +120,9 @@ func (n *Node) watchMembership() error {
 	for sleep(n.life, 2*n.config.ElectionTimeout) {
 		if n.reign.Load().hasLeader() {
 			wasMissed = false
+			if err := n.checkNoRival(); err != nil {
+				return err
+			}
 			continue
 		}
 		others := n.surveyListed(n.life)
@@ -128,6 +131,9 @@ func (n *Node) watchMembership() error {
 		}
 		// A deposed leader may not know of a new member, but it does not last two rounds.
 		best := append(others, surveyOf(n.life, s.members(), n.config.locate)...).of(s.cluster).best()
+		if best != nil {
+			n.reported.Store(&best.Members)
+		}
 		missed := best != nil && best.Leads && !best.counts(n.self)
 		if missed && wasMissed {
 			return fmt.Errorf("node %[1]s has been removed from its cluster: to bring it back, "+

@@ -31,7 +31,7 @@ func (n *Node) acceptor(others survey) func(map[string]string, machine.Marks) er
 		n.self.Directory = parseToken(labels[directoryLabel])
 		switch cluster := parseToken(labels[clusterLabel]); {
 		case !cluster.isNone():
-			if err := n.checkList(strings.Fields(labels[addressesLabel])); err != nil {
+			if err := n.checkList(strings.Fields(labels[addressesLabel]), others.of(cluster)); err != nil {
 				return err
 			}
 			return n.checkCompany(cluster, others)
@@ -42,10 +42,11 @@ func (n *Node) acceptor(others survey) func(map[string]string, machine.Marks) er
 	}
 }
 
-// checkList refuses a list that has nothing to do with the directory's cluster.
-func (n *Node) checkList(lastAddresses []string) error {
+// checkList refuses a list that has nothing to do with the directory's cluster. If
+// a listed node is in that cluster, it is the directory that is out of date.
+func (n *Node) checkList(lastAddresses []string, fellows survey) error {
 	members, err := n.recordedMembers()
-	if err != nil {
+	if err != nil || len(fellows) > 0 {
 		return err
 	}
 	var known []string
@@ -78,6 +79,23 @@ func (n *Node) checkConversion(others survey) error {
 	if best := others.best(); best != nil {
 		return fmt.Errorf("the data directory %s holds a single server's data, which can only begin a new cluster, "+
 			"and node %s at %s is in one already: to join that, start with an empty directory", n.config.Dir, best.Self.Name, best.address)
+	}
+	return nil
+}
+
+// checkNoRival stops a cluster of one if a listed node, which lists this one too, is in
+// another. Nodes that are given the same data may each begin one unseen, and each would
+// acknowledge writes. Of two that ask while they listen, at least one sees the other.
+func (n *Node) checkNoRival() error {
+	s := n.seat.Load()
+	if s == nil || len(s.members()) != 1 {
+		return nil
+	}
+	for _, a := range n.surveyListed(n.life) {
+		if a.err == nil && !a.Cluster.isNone() && a.Cluster != s.cluster && slices.Contains(a.Listed, n.self.Name) {
+			return fmt.Errorf("the data directory %s has begun a cluster of one, and node %s at %s is in another: "+
+				"start one node with the data, and the others with empty directories", n.config.Dir, a.Self.Name, a.address)
+		}
 	}
 	return nil
 }

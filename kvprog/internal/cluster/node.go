@@ -39,6 +39,7 @@ type Node struct {
 	joined    chan struct{}        // closed once seat is set
 	seat      atomic.Pointer[seat] // nil while the node waits to found or join a cluster
 	reign     atomic.Pointer[reign]
+	reported  atomic.Pointer[[]Member] // by another node, whose log may be ahead of this one's
 
 	writes, reads *lane
 }
@@ -81,6 +82,10 @@ func Open(config Config) (*Node, error) {
 	}
 
 	n.listen(listener)
+	if err := n.checkNoRival(); err != nil {
+		n.Close()
+		return nil, err
+	}
 	n.disk.ServeBackups(n.catchUp)
 	n.workers.Go(n.writes.run)
 	n.workers.Go(n.reads.run)

@@ -49,10 +49,16 @@ func (n *Node) isNode(state *tls.ConnectionState) bool {
 		return false
 	}
 	addresses := slices.Collect(maps.Values(n.config.Addresses))
+	var members []Member
 	if s := n.seat.Load(); s != nil {
-		for _, m := range s.members() {
-			addresses = append(addresses, m.Address)
-		}
+		members = s.members()
+	}
+	// The leader may have been added while this node was away.
+	if reported := n.reported.Load(); reported != nil {
+		members = append(members, *reported...)
+	}
+	for _, m := range members {
+		addresses = append(addresses, m.Address)
 	}
 	return slices.ContainsFunc(addresses, func(address string) bool { return leaf.VerifyHostname(hostOf(address)) == nil })
 }
