@@ -125,6 +125,9 @@ func (c *courier) hangUp() {
 // answered before the read came.
 func (n *Node) propose(ctx context.Context, commands []byte) Receipt {
 	s := n.seat.Load()
+	if len(commands) > 0 {
+		defer n.fsm.expect(commands)()
+	}
 	future, err := await(ctx, func() raft.Future {
 		if len(commands) == 0 {
 			return s.Barrier(n.config.leaderPatience())
@@ -139,7 +142,7 @@ func (n *Node) propose(ctx context.Context, commands []byte) Receipt {
 	case len(commands) == 0:
 		return Receipt{Fate: COMMITTED, Number: n.fsm.applied()}
 	}
-	if results, applied := future.(raft.ApplyFuture).Response().([]byte); applied {
+	if results, _ := future.(raft.ApplyFuture).Response().([]byte); len(results) > 0 {
 		return Receipt{Fate: COMMITTED, Results: results}
 	}
 	return Receipt{Fate: IN_DOUBT}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
@@ -20,6 +21,7 @@ type fsm struct {
 	disk     *store.Disk
 	logBytes atomic.Int64 // of the entries that it has been given
 	advanced atomic.Pointer[chan struct{}]
+	awaited  sync.Map // the entries whose results are wanted, by the address of their data
 	result   machine.Result
 }
 
@@ -50,6 +52,13 @@ func (f *fsm) reach(ctx context.Context, index uint64) error {
 	}
 }
 
+// expect has the results of commands kept, until forget. Those of other entries are
+// not: a node that catches up would hold a megabyte for each small APPEND.
+func (f *fsm) expect(commands []byte) (forget func()) {
+	f.awaited.Store(&commands[0], nil)
+	return func() { f.awaited.Delete(&commands[0]) }
+}
+
 // write changes the disk, and stops the node if that fails.
 func (f *fsm) write(change func() error) error {
 	if err := f.disk.Failure().Err(); err != nil {
@@ -66,7 +75,7 @@ func (f *fsm) write(change func() error) error {
 func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry})[0] }
 
 // ApplyBatch implements [raft.BatchingFSM]. An entry's response is its encoded
-// results, or nil after a failure.
+// results, if they are awaited and nothing has failed.
 func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 	responses := make([]any, len(entries))
 	err := f.write(func() (err error) {
@@ -74,7 +83,7 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 		for i, entry := range entries {
 			f.logBytes.Add(int64(len(entry.Data)))
 			// After a restart Raft gives again all that follows its snapshot.
-			if entry.Type != raft.LogCommand || entry.Index <= before.Applied {
+			if entry.Type != raft.LogCommand || len(entry.Data) == 0 || entry.Index <= before.Applied {
 				continue
 			}
 			if responses[i], err = f.applyEntry(entry, before.Revision); err != nil {
@@ -92,12 +101,15 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 // applyEntry flushes only at an entry's end: the index must cover all that is kept.
 func (f *fsm) applyEntry(entry *raft.Log, finalRevision uint64) ([]byte, error) {
 	var results xdr.Encoder
+	_, awaited := f.awaited.Load(&entry.Data[0])
 	err := eachCommand(entry.Data, func(c *machine.Command) error {
 		err := f.disk.Apply(c, &f.result)
 		if f.result.Origin == machine.REPLAYED && f.result.Number > finalRevision {
 			f.result.Origin = machine.WAITED
 		}
-		f.result.EncodeXDR(&results)
+		if awaited {
+			f.result.EncodeXDR(&results)
+		}
 		return err
 	})
 	if err != nil {

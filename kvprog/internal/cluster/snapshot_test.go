@@ -13,6 +13,7 @@ import (
 
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
@@ -81,6 +82,17 @@ func TestRestartRunsNothingTwice(t *testing.T) {
 		a.start()
 	}
 	a.has("k", "012")
+}
+
+func TestOnlyAwaitedResultsAreKept(t *testing.T) {
+	disk := must(store.OpenDisk(t.TempDir(), store.Options{}))
+	defer disk.Close()
+	f, ours, theirs := newFSM(t.Context(), disk), envelope(machine.FORMAT), envelope(machine.FORMAT)
+	defer f.expect(ours)()
+	responses := f.ApplyBatch([]*raft.Log{{Index: 1, Data: theirs}, {Index: 2, Data: ours}})
+	if len(responses[0].([]byte)) > 0 || len(responses[1].([]byte)) == 0 || disk.Stats().Writes != 2 {
+		t.Errorf("got %v after %d writes", responses, disk.Stats().Writes)
+	}
 }
 
 func TestNewerSnapshotStopsTheNode(t *testing.T) {
