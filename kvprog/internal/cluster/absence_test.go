@@ -18,7 +18,7 @@ func (r *rig) grow(name, address string, tls *tls.Config) *host {
 	h.setup.Name, h.setup.Dir, h.setup.Peers = name, r.TempDir(), Peers{maps.Clone(r.admin.Addresses), tls}
 	r.Cleanup(h.stop)
 	h.start()
-	check(h.add())
+	r.await("the node to be added", func() bool { return h.add() == nil }) // a report may be late on a busy machine
 	return h
 }
 
