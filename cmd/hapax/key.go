@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -78,18 +79,34 @@ func (k keyCommand) command() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if verifier == 0 && cmd.Flags().Changed("verifier") {
+			return errors.New("--verifier must be above 0")
+		}
 		binary.BigEndian.PutUint64(args.verifier[:], verifier)
-		return flags.withClient(func(client *kvprog.Client) error {
-			entry, err := timed(cmd, &flags, func(ctx context.Context) (kvprog.KVEntry, error) { return k.call(ctx, client, args) })
-			if flags.json {
-				err = cmp.Or(k.printJSON(cmd.OutOrStdout(), entry, err), err)
-			} else if err == nil {
-				err = k.prints(cmd.OutOrStdout(), entry)
-			}
-			return explainVerdict(err, args)
-		})
+		return k.run(cmd, &flags, args)
 	}
 	return cmd
+}
+
+// run prints only once the client is closed: a broken pipe kills the process,
+// which would leave the server holding its session and reply for a whole lease.
+func (k keyCommand) run(cmd *cobra.Command, flags *clientFlags, args keyArgs) error {
+	var entry kvprog.KVEntry
+	err := flags.withClient(func(client *kvprog.Client) (err error) {
+		entry, err = timed(cmd, flags, func(ctx context.Context) (kvprog.KVEntry, error) { return k.call(ctx, client, args) })
+		return err
+	})
+	var unprinted error
+	if flags.json {
+		unprinted = k.printJSON(cmd.OutOrStdout(), entry, err)
+	} else if err == nil {
+		unprinted = k.prints(cmd.OutOrStdout(), entry)
+	}
+	if err == nil && unprinted != nil && k.name != "get" {
+		// exitFailed would say that nothing changed, and invite a second run.
+		return exitWith(exitUnknown, fmt.Errorf("the write ran, but its answer is lost (%w); do not repeat it", unprinted))
+	}
+	return cmp.Or(explainVerdict(err, args), unprinted)
 }
 
 // readKeyArgs reads KEY, KEY VALUE or KEY REVISION VALUE.
