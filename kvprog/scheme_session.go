@@ -3,10 +3,14 @@ package kvprog
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
+
+// largeReply is the longest value that an idle slot may leave on the server.
+const largeReply = 4 << 10
 
 // errSessionGone says that a write surely did not run, and needs a new session.
 var errSessionGone = errors.New("the session is gone")
@@ -21,7 +25,7 @@ func (m *sessions) write(ctx context.Context, w KVWrite) (KVResult, error) {
 	for wait := time.Duration(0); ; wait = longerPause(wait) {
 		s, err := m.open(ctx)
 		if err != nil {
-			return KVResult{}, err
+			return KVResult{}, fmt.Errorf("the write was not sent, for want of a session: %w", err)
 		}
 		result, err := m.writeIn(ctx, s, w)
 		if err != errSessionGone {
@@ -39,6 +43,10 @@ func (m *sessions) writeIn(ctx context.Context, s *session, w KVWrite) (KVResult
 		return KVResult{}, err
 	}
 	defer s.pool.put(slot)
+	return m.writeOn(ctx, s, slot, w)
+}
+
+func (m *sessions) writeOn(ctx context.Context, s *session, slot *slot, w KVWrite) (KVResult, error) {
 	if m.current.Load() != s {
 		return KVResult{}, errSessionGone
 	}
@@ -52,6 +60,7 @@ func (m *sessions) writeIn(ctx context.Context, s *session, w KVWrite) (KVResult
 	answer := m.send(ctx, s, slot.index, slot.seq+1, w)
 	if answer.sends > 0 {
 		slot.seq, slot.abandoned = slot.seq+1, !answer.settled()
+		slot.keepsData = len(answer.result.Entry.Value) > largeReply
 	}
 	if answer.err == nil && !answer.settled() {
 		m.retire(s)
@@ -65,11 +74,23 @@ func (m *sessions) writeIn(ctx context.Context, s *session, w KVWrite) (KVResult
 	return answer.result, answer.writeError(ctx)
 }
 
+// freeReplies replaces the large replies of idle slots. A renewed session would
+// otherwise keep them for ever, and the server's room for replies is shared.
+func (m *sessions) freeReplies(ctx context.Context, s *session) {
+	var err error
+	free := func(slot *slot) { _, err = m.writeOn(ctx, s, slot, KVWrite{Op: KV_OP_NONE}) }
+	for range m.slots {
+		if !s.pool.borrowKeeper(free) || err != nil {
+			return
+		}
+	}
+}
+
 // winBack uses up the number of an abandoned write, unless the write has.
 func (m *sessions) winBack(ctx context.Context, s *session, slot *slot) error {
 	answer := m.send(ctx, s, slot.index, slot.seq, KVWrite{Op: KV_OP_NONE})
 	if answer.err != nil {
-		return answer.err
+		return fmt.Errorf("the write was not sent, as an earlier one is unsettled: %w", answer.err)
 	}
 	if !answer.settled() && answer.status != KV_FALSE_RETRY {
 		m.retire(s)

@@ -83,7 +83,10 @@ func (m *sessions) renew(ctx context.Context, s *session) {
 		case <-tick:
 		}
 		try, cancel := context.WithTimeout(ctx, max(interval, time.Duration(len(m.route.nodes))*m.route.failover))
-		if m.tell(try, s, (*KVV3Client).KVSessionRenew) == KV_BADSESSION {
+		switch m.tell(try, s, (*KVV3Client).KVSessionRenew) {
+		case nil:
+			m.freeReplies(try, s)
+		case KV_BADSESSION:
 			m.retire(s)
 		}
 		cancel()

@@ -109,6 +109,17 @@ func TestIdleClientRenewsItsLease(t *testing.T) {
 	})
 }
 
+func TestIdleClientFreesLargeReplies(t *testing.T) {
+	r := newRig(t, kvserver.Config{Lease: 900 * time.Millisecond})
+	c := dial(t, kvprog.Dialer{}, "tcp", r.node().address)
+	large := string(make([]byte, 100_000))
+	mustAppend(t, c, large)
+	mustAppend(t, c, "a")
+	eventually(t, "the reply is freed", func() bool { return r.counter("reply_bytes") == 0 })
+	mustAppend(t, c, "b")
+	wantValue(t, c, large+"ab")
+}
+
 func TestFailoverKeepsTheNumber(t *testing.T) {
 	for _, scheme := range schemes[:2] {
 		for name, fail := range map[string]func(*node) fault{

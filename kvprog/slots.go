@@ -2,6 +2,7 @@ package kvprog
 
 import (
 	"context"
+	"slices"
 	"sync"
 )
 
@@ -11,10 +12,10 @@ type slot struct {
 	seq   uint64 // the last number sent
 
 	abandoned bool // a session's slot: seq was never settled
+	keepsData bool // the server's reply to seq holds a value that is worth a call to free
 
-	clerk     uint64 // a clerk's id
-	ack       uint64
-	keepsData bool // the server holds a value for this clerk until the next ack
+	clerk uint64 // a clerk's id
+	ack   uint64
 }
 
 // A slotPool lends out slots, the last one returned first. So the server
@@ -52,6 +53,30 @@ func (p *slotPool) put(s *slot) {
 	p.idle = append(p.idle, s)
 	p.mu.Unlock()
 	<-p.lent
+}
+
+// borrowKeeper lends use an idle slot that keeps data, and reports whether there
+// was one. The slot goes back last in line, so it displaces no abandoned one.
+func (p *slotPool) borrowKeeper(use func(*slot)) bool {
+	select {
+	case p.lent <- struct{}{}:
+		defer func() { <-p.lent }()
+	default:
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.idle, func(s *slot) bool { return s.keepsData })
+	if i < 0 {
+		return false
+	}
+	s := p.idle[i]
+	p.idle = slices.Delete(p.idle, i, i+1)
+	p.mu.Unlock()
+	use(s)
+	p.mu.Lock()
+	p.idle = slices.Insert(p.idle, 0, s)
+	return true
 }
 
 // drain takes every idle slot for good.
