@@ -42,6 +42,9 @@ func (s *Server) newJob(r reader) *job {
 }
 
 func (j *job) release() {
+	if j.detached() && cap(j.message)+cap(j.reply) > maxRead {
+		*j = job{} // there may be thousands, and the pool would keep their buffers too
+	}
 	j.server, j.reader, j.Peer.TLS = nil, nil, nil
 	jobs.Put(j)
 }
