@@ -11,6 +11,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
@@ -18,7 +19,6 @@ const (
 	maxSegment       = 65000
 	handshakePackets = 3
 	farewellPackets  = 3
-	lastFragment     = 1 << 31
 )
 
 // The two sides of a conversation, as indexes.
@@ -92,8 +92,7 @@ func (f *file) addDatagram(ends endpoints, from int, e *event) {
 
 // addRecord puts the comment on the last segment, where Wireshark shows the message.
 func (f *file) addRecord(c *conn, from int, e *event) {
-	record := binary.BigEndian.AppendUint32(nil, lastFragment|uint32(len(e.message)))
-	record = append(record, e.message...)
+	record := wire.AppendRecord(nil, e.message)
 	for ; len(record) > maxSegment; record = record[maxSegment:] {
 		f.addSegment(c, from, e.at, layers.TCP{ACK: true}, record[:maxSegment], "")
 		f.addSegment(c, 1-from, e.at, layers.TCP{ACK: true}, nil, "")
