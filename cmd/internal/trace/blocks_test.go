@@ -14,7 +14,7 @@ func block(kind uint32, body []byte) []byte {
 
 func TestBlocksThatAreNoPackets(t *testing.T) {
 	var s scene
-	s.exchange(alice, 1, "", "")
+	s.exchange(hostA, 1, "", "")
 	file, one := s.pcapng(), counts{calls: 1, replies: 1}
 
 	names := block(namesBlock, []byte("\x01\x00\x08\x00\xc0\x00\x02\x01abc\x00\x00\x00\x00\x00"))

@@ -18,11 +18,11 @@ import (
 )
 
 var (
-	alice, alice2 = netip.MustParseAddrPort("192.0.2.1:800"), netip.MustParseAddrPort("192.0.2.1:801")
-	bob           = netip.MustParseAddrPort("192.0.2.2:800")
-	server        = netip.MustParseAddrPort("192.0.2.9:2049")
-	alice6        = netip.MustParseAddrPort("[2001:db8::1]:800")
-	server6       = netip.MustParseAddrPort("[2001:db8::9]:2049")
+	hostA, hostAPort2 = netip.MustParseAddrPort("192.0.2.1:800"), netip.MustParseAddrPort("192.0.2.1:801")
+	hostB             = netip.MustParseAddrPort("192.0.2.2:800")
+	server            = netip.MustParseAddrPort("192.0.2.9:2049")
+	hostA6            = netip.MustParseAddrPort("[2001:db8::1]:800")
+	server6           = netip.MustParseAddrPort("[2001:db8::9]:2049")
 )
 
 const testProgram = 0x20001234

@@ -21,94 +21,94 @@ func TestPairing(t *testing.T) {
 		want counts
 	}{
 		"a replay": {func(s *scene) {
-			s.exchange(alice, 1, "args", "same")
-			s.exchange(alice, 1, "args", "same")
+			s.exchange(hostA, 1, "args", "same")
+			s.exchange(hostA, 1, "args", "same")
 		}, counts{calls: 2, replies: 2, retransmissions: 1}},
 		"three executions are one differing call": {func(s *scene) {
 			for _, results := range []string{"1st.", "2nd.", "3rd."} {
-				s.exchange(alice, 1, "args", results)
+				s.exchange(hostA, 1, "args", results)
 			}
 		}, counts{calls: 3, replies: 3, retransmissions: 2, differing: 1}},
 		"an error differs from an empty success": {func(s *scene) {
-			s.exchange(alice, 1, "", "")
-			s.udp(alice, server, callOf(1, ""))
-			s.udp(server, alice, encode(&wire.Reply{XID: 1, Status: wire.SystemErr}))
+			s.exchange(hostA, 1, "", "")
+			s.udp(hostA, server, callOf(1, ""))
+			s.udp(server, hostA, encode(&wire.Reply{XID: 1, Status: wire.SystemErr}))
 		}, counts{calls: 2, replies: 2, retransmissions: 1, differing: 1}},
 		"copies with no reply are one unanswered call": {func(s *scene) {
-			s.udp(alice, server, callOf(1, "args"))
-			s.udp(alice, server, callOf(1, "args"))
+			s.udp(hostA, server, callOf(1, "args"))
+			s.udp(hostA, server, callOf(1, "args"))
 		}, counts{calls: 2, retransmissions: 1, unanswered: 1}},
 		"a reply to another port is an orphan": {func(s *scene) {
-			s.udp(alice, server, callOf(1, "args"))
-			s.udp(server, alice2, replyOf(1, ""))
+			s.udp(hostA, server, callOf(1, "args"))
+			s.udp(server, hostAPort2, replyOf(1, ""))
 		}, counts{calls: 1, replies: 1, unanswered: 1, orphans: 1}},
 		"another host is another call": {func(s *scene) {
-			s.exchange(alice, 1, "args", "1st.")
-			s.exchange(bob, 1, "args", "2nd.")
+			s.exchange(hostA, 1, "args", "1st.")
+			s.exchange(hostB, 1, "args", "2nd.")
 		}, counts{calls: 2, replies: 2}},
 		"another UDP port is a possible retry": {func(s *scene) {
-			s.exchange(alice, 1, "args", "1st.")
-			s.exchange(alice2, 1, "args", "2nd.")
+			s.exchange(hostA, 1, "args", "1st.")
+			s.exchange(hostAPort2, 1, "args", "2nd.")
 		}, counts{calls: 2, replies: 2, possible: 1}},
 		"other arguments are another call": {func(s *scene) {
-			s.exchange(alice, 1, "this", "1st.")
-			s.exchange(alice, 1, "that", "2nd.")
+			s.exchange(hostA, 1, "this", "1st.")
+			s.exchange(hostA, 1, "that", "2nd.")
 		}, counts{calls: 2, replies: 2}},
 		"two calls in flight under one XID": {func(s *scene) {
-			s.udp(alice, server, callOf(1, "this"))
-			s.exchange(alice, 1, "that", "1st.")
-			s.udp(server, alice, replyOf(1, "2nd."))
+			s.udp(hostA, server, callOf(1, "this"))
+			s.exchange(hostA, 1, "that", "1st.")
+			s.udp(server, hostA, replyOf(1, "2nd."))
 		}, counts{calls: 2, replies: 2}},
 		"a late copy after its XID was used again": {func(s *scene) {
-			s.exchange(alice, 1, "this", "1st.")
-			s.exchange(alice, 1, "that", "2nd.")
-			s.exchange(alice, 1, "this", "1st.")
+			s.exchange(hostA, 1, "this", "1st.")
+			s.exchange(hostA, 1, "that", "2nd.")
+			s.exchange(hostA, 1, "this", "1st.")
 		}, counts{calls: 3, replies: 3, retransmissions: 1}},
 		"a new stamp is the same user, a new uid is not": {func(s *scene) {
-			s.udp(alice, server, as(wire.Auth{Flavor: authSys, Body: words(1, 0, 7, 7, 0)}, nil))
-			s.udp(alice, server, as(wire.Auth{Flavor: authSys, Body: words(2, 0, 7, 7, 0)}, nil))
-			s.udp(alice, server, as(wire.Auth{Flavor: authSys, Body: words(2, 0, 8, 7, 0)}, nil))
+			s.udp(hostA, server, as(wire.Auth{Flavor: authSys, Body: words(1, 0, 7, 7, 0)}, nil))
+			s.udp(hostA, server, as(wire.Auth{Flavor: authSys, Body: words(2, 0, 7, 7, 0)}, nil))
+			s.udp(hostA, server, as(wire.Auth{Flavor: authSys, Body: words(2, 0, 8, 7, 0)}, nil))
 		}, counts{calls: 3, retransmissions: 1, unanswered: 2}},
 		"RPCSEC_GSS wraps each copy anew": {func(s *scene) {
 			for seq := range uint32(2) {
 				wrapped := words(8, seq, 42, 4, ^seq)
-				s.udp(alice, server, as(wire.Auth{Flavor: rpcsecGSS, Body: words(1, 0, seq, gssIntegrity, 0)}, wrapped))
-				s.udp(server, alice, encode(&wire.Reply{XID: 1, Verf: wire.Auth{Flavor: rpcsecGSS, Body: words(seq)}, Results: wrapped}))
+				s.udp(hostA, server, as(wire.Auth{Flavor: rpcsecGSS, Body: words(1, 0, seq, gssIntegrity, 0)}, wrapped))
+				s.udp(server, hostA, encode(&wire.Reply{XID: 1, Verf: wire.Auth{Flavor: rpcsecGSS, Body: words(seq)}, Results: wrapped}))
 			}
 		}, counts{calls: 2, replies: 2, retransmissions: 1}},
 		"datagrams that segmentation offload has joined": {func(s *scene) {
-			s.udp(alice, server, slices.Concat(callOf(1001, "12345678"), callOf(1002, "12345678"), callOf(1003, "last")))
-			s.udp(server, alice, slices.Concat(replyOf(1003, ""), replyOf(1001, ""), replyOf(1002, "")))
+			s.udp(hostA, server, slices.Concat(callOf(1001, "12345678"), callOf(1002, "12345678"), callOf(1003, "last")))
+			s.udp(server, hostA, slices.Concat(replyOf(1003, ""), replyOf(1001, ""), replyOf(1002, "")))
 		}, counts{calls: 3, replies: 3}},
 		"messages as the data of others": {func(s *scene) {
-			s.exchange(alice, 1, string(callOf(0x5eed0000, "")), string(replyOf(2, "")))
+			s.exchange(hostA, 1, string(callOf(0x5eed0000, "")), string(replyOf(2, "")))
 		}, counts{calls: 1, replies: 1}},
 		"a retry on a new connection": {func(s *scene) {
-			c, srv := s.connect(alice, server, 100)
+			c, srv := s.connect(hostA, server, 100)
 			c.send(callOf(1, "args"))
 			srv.send(replyOf(1, "1st."))
-			c, srv = s.connect(alice2, server, 200)
+			c, srv = s.connect(hostAPort2, server, 200)
 			c.send(callOf(1, "args"))
 			srv.send(replyOf(1, "2nd."))
 		}, counts{calls: 2, replies: 2, retransmissions: 1, differing: 1}},
 		"a retry on a new connection from the same port": {func(s *scene) {
-			c, _ := s.connect(alice, server, 5000)
+			c, _ := s.connect(hostA, server, 5000)
 			c.send(callOf(1, "args"))
-			c, srv := s.connect(alice, server, 4000)
+			c, srv := s.connect(hostA, server, 4000)
 			c.send(callOf(1, "args"))
 			srv.send(replyOf(1, ""))
 			srv.segment(layers.TCP{RST: true}, nil)
-			c, _ = s.connect(alice, server, 4000)
+			c, _ = s.connect(hostA, server, 4000)
 			c.send(callOf(1, "args"))
 		}, counts{calls: 3, replies: 1, retransmissions: 2}},
 		"two connections side by side may be two clients": {func(s *scene) {
-			one, _ := s.connect(alice, server, 100)
-			two, _ := s.connect(alice2, server, 200)
+			one, _ := s.connect(hostA, server, 100)
+			two, _ := s.connect(hostAPort2, server, 200)
 			one.send(callOf(1, "args"))
 			two.send(callOf(1, "args"))
 		}, counts{calls: 2, unanswered: 2, possible: 1}},
 		"a callback under the XID of a call": {func(s *scene) {
-			c, srv := s.connect(alice, server, 100)
+			c, srv := s.connect(hostA, server, 100)
 			c.send(callOf(1, "args"))
 			srv.send(callOf(1, "args"))
 			c.send(replyOf(1, "back"))
@@ -125,12 +125,12 @@ func TestPairing(t *testing.T) {
 
 func TestWindowKeepsUnansweredCallsLonger(t *testing.T) {
 	var s scene
-	s.udp(alice, server, callOf(1, "lost"))
+	s.udp(hostA, server, callOf(1, "lost"))
 	for xid := range uint32(50) {
-		s.exchange(alice, 100+xid, "", "")
+		s.exchange(hostA, 100+xid, "", "")
 	}
-	s.exchange(alice, 1, "lost", "")
-	s.exchange(alice, 100, "", "")
+	s.exchange(hostA, 1, "lost", "")
+	s.exchange(hostA, 100, "", "")
 	expect(t, read(t, s.pcap(), Options{Window: 20}), counts{calls: 53, replies: 52, retransmissions: 1}, "raise --window")
 	expect(t, read(t, s.pcap(), Options{}), counts{calls: 53, replies: 52, retransmissions: 2}, "")
 }
@@ -138,14 +138,14 @@ func TestWindowKeepsUnansweredCallsLonger(t *testing.T) {
 func TestListsAreBoundedAndCountsAreNot(t *testing.T) {
 	var s scene
 	for range 40 {
-		s.exchange(bob, 1, "", "same")
+		s.exchange(hostB, 1, "", "same")
 	}
-	s.exchange(bob, 1, "", "last")
+	s.exchange(hostB, 1, "", "last")
 	for xid := range uint32(maxListed + 5) {
-		s.udp(alice, server, callOf(xid, ""))
-		s.exchange(alice, xid, "", "same")
+		s.udp(hostA, server, callOf(xid, ""))
+		s.exchange(hostA, xid, "", "same")
 	}
-	s.udp(server, alice, replyOf(maxListed+4, "else"))
+	s.udp(server, hostA, replyOf(maxListed+4, "else"))
 	r := read(t, s.pcap(), Options{})
 	expect(t, r, counts{calls: 41 + 2*(maxListed+5), replies: 41 + maxListed + 6, retransmissions: 40 + maxListed + 5, differing: 2}, "too many retries")
 	first, last := r.Retried[0], r.Retried[len(r.Retried)-1]
@@ -160,7 +160,7 @@ func TestListsAreBoundedAndCountsAreNot(t *testing.T) {
 func TestProceduresPastTheLimitShareARow(t *testing.T) {
 	var s scene
 	for n := range uint32(maxProcedures + 7) {
-		s.udp(alice, server, encode(&wire.Call{XID: n, Program: testProgram, Procedure: n}))
+		s.udp(hostA, server, encode(&wire.Call{XID: n, Program: testProgram, Procedure: n}))
 	}
 	rows := read(t, s.pcap(), Options{}).Procedures
 	if len(rows) != maxProcedures+1 || rows[maxProcedures].Calls != 7 {
@@ -171,10 +171,10 @@ func TestProceduresPastTheLimitShareARow(t *testing.T) {
 func TestLatencyPercentiles(t *testing.T) {
 	var s scene
 	for xid := range uint32(100) {
-		s.udp(alice, server, callOf(xid, ""))
+		s.udp(hostA, server, callOf(xid, ""))
 	}
 	for xid := range uint32(100) { // 1, 3, ... 199 ms after their calls
-		s.udp(server, alice, replyOf(99-xid, ""))
+		s.udp(server, hostA, replyOf(99-xid, ""))
 	}
 	l := read(t, s.pcap(), Options{}).Procedures[0].Latency
 	for got, want := range map[int64]int64{l.P50: 99_000, l.P90: 179_000, l.P99: 197_000, l.Max: 199_000} {
@@ -191,8 +191,8 @@ func TestSpecNamesAndDecodes(t *testing.T) {
 	}
 	var s scene
 	args := string(words(5, 4)) + "\x1b[2J"
-	s.exchange(alice, 7, args, string(words(5)))
-	s.exchange(alice, 7, args, string(words(10)))
+	s.exchange(hostA, 7, args, string(words(5)))
+	s.exchange(hostA, 7, args, string(words(10)))
 	var text strings.Builder
 	read(t, s.pcap(), Options{Spec: spec, Messages: &text}).WriteText(&text)
 	lines := strings.Split(text.String(), "\n")

@@ -93,7 +93,7 @@ func TestStreams(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var s scene
-			client, srv := s.connect(alice, server, 0xffff_ff00) // sequence numbers wrap
+			client, srv := s.connect(hostA, server, 0xffff_ff00) // sequence numbers wrap
 			c.play(&s, client, srv)
 			expect(t, read(t, s.pcap(), Options{}), c.want, c.warning)
 		})
@@ -114,7 +114,7 @@ func TestAnyFragmentsInAnySegmentsInAnyOrder(t *testing.T) {
 			stream = append(stream, record(rest)...)
 		}
 		var s scene
-		c, srv := s.connect(alice6, server6, rapid.Uint32().Draw(rt, "seq"))
+		c, srv := s.connect(hostA6, server6, rapid.Uint32().Draw(rt, "seq"))
 		origin := c.seq
 		for at := 0; at < len(stream); {
 			from := rapid.IntRange(max(0, at-30), at).Draw(rt, "overlap")
@@ -137,15 +137,15 @@ func TestSnapLength(t *testing.T) {
 	for _, snap := range []int{68, 96, 200} {
 		for _, fromStart := range []bool{true, false} {
 			s := scene{snap: snap}
-			c, srv := s.connect(alice, server, 1)
+			c, srv := s.connect(hostA, server, 1)
 			if !fromStart {
 				s.packets = nil
 			}
 			for _, xid := range []uint32{1, 2, 2} {
 				c.send(callOf(xid, large))
 				srv.send(replyOf(xid, large))
-				s.fragments(bob, server, uint16(len(s.packets)), callOf(xid, large))
-				s.udp(server, bob, replyOf(xid, large))
+				s.fragments(hostB, server, uint16(len(s.packets)), callOf(xid, large))
+				s.udp(server, hostB, replyOf(xid, large))
 			}
 			expect(t, read(t, s.pcap(), Options{}), counts{calls: 6, replies: 6, retransmissions: 2, gaps: 18}, "snap length")
 		}
@@ -206,14 +206,14 @@ func TestWhatIsHeldIsBounded(t *testing.T) {
 		t.Errorf("fragments hold %d bytes, with %d datagrams incomplete", f.bytes, f.incomplete())
 	}
 	for i := range maxConnections + 10 {
-		s.connect(hostNumber(i), bob, 1)
+		s.connect(hostNumber(i), hostB, 1)
 		s.feed(tracer)
 	}
 	if n := len(tracer.conns.streams); n != 2*maxConnections {
 		t.Errorf("%d streams are followed", n)
 	}
 
-	c, _ := s.connect(alice, server, 1)
+	c, _ := s.connect(hostA, server, 1)
 	c.seq++ // a hole that nothing acknowledges
 	before := tracer.report.Calls
 	for xid := range uint32(maxEarlySegments + 1) {
@@ -227,7 +227,7 @@ func TestWhatIsHeldIsBounded(t *testing.T) {
 func TestStreamWithNoSYNBeginsOutOfOrder(t *testing.T) {
 	var s scene
 	var caller, called *end
-	s.unseen(func() { caller, called = s.connect(alice, server, 1000) })
+	s.unseen(func() { caller, called = s.connect(hostA, server, 1000) })
 	caller.send(callOf(1, string(make([]byte, 4000))), callOf(2, ""))
 	slices.Reverse(s.packets)
 	called.send(replyOf(1, ""), replyOf(2, ""))

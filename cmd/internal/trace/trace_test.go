@@ -53,9 +53,9 @@ func TestLinkTypes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var v4, v6 scene
-			v4.exchange(alice, 1, "", "")
-			v6.udp(alice6, server6, callOf(1, ""))
-			v6.udp(server6, alice6, replyOf(1, ""))
+			v4.exchange(hostA, 1, "", "")
+			v6.udp(hostA6, server6, callOf(1, ""))
+			v6.udp(server6, hostA6, replyOf(1, ""))
 			for s, header := range map[*scene]string{&v4: c.v4, &v6: c.v6} {
 				if header != "-" {
 					expect(t, read(t, s.pcapAs(c.link, []byte(header)), Options{}), counts{calls: 1, replies: 1}, "")
@@ -67,7 +67,7 @@ func TestLinkTypes(t *testing.T) {
 
 func TestInterfacesOfSeveralLinkTypes(t *testing.T) {
 	var s scene
-	s.exchange(alice, 1, "", "")
+	s.exchange(hostA, 1, "", "")
 	var file bytes.Buffer
 	w, _ := pcapgo.NewNgWriter(&file, layers.LinkTypeIEEE802_11)
 	w.AddInterface(pcapgo.NgInterface{LinkType: layers.LinkTypeRaw})
@@ -82,14 +82,14 @@ func TestInterfacesOfSeveralLinkTypes(t *testing.T) {
 func TestIPv6ExtensionHeaders(t *testing.T) {
 	const padding = "\x00\x01\x04\x00\x00\x00\x00"
 	headers := gopacket.Payload("\x3c" + padding + "\x11" + padding) // hop by hop, then destination options
-	s := scene{packets: [][]byte{serialize(ipHeader(alice6, server6, layers.IPProtocolIPv6HopByHop), headers, udpHeader(alice6, server6), gopacket.Payload(callOf(1, "")))}}
+	s := scene{packets: [][]byte{serialize(ipHeader(hostA6, server6, layers.IPProtocolIPv6HopByHop), headers, udpHeader(hostA6, server6), gopacket.Payload(callOf(1, "")))}}
 	expect(t, read(t, s.pcap(), Options{}), counts{calls: 1, unanswered: 1}, "")
 }
 
 func TestIPFragments(t *testing.T) {
 	var s scene
 	call := callOf(1, strings.Repeat("0123456789ab", 300))
-	for _, r := range []route{{from: alice, to: server}, {from: alice6, to: server6}} {
+	for _, r := range []route{{from: hostA, to: server}, {from: hostA6, to: server6}} {
 		s.fragments(r.from, r.to, 1, call)
 		s.packets = slices.Delete(s.packets, len(s.packets)-2, len(s.packets)-1)
 		n := len(s.packets)
@@ -110,7 +110,7 @@ func zipped(file []byte) []byte {
 
 func TestFormatsWholeAndCut(t *testing.T) {
 	var s scene
-	s.exchange(alice, 1, "", "")
+	s.exchange(hostA, 1, "", "")
 	for _, file := range [][]byte{s.pcap(), s.pcapng()} {
 		expect(t, read(t, file, Options{}), counts{calls: 1, replies: 1}, "")
 		expect(t, read(t, zipped(file), Options{}), counts{calls: 1, replies: 1}, "")
@@ -128,7 +128,7 @@ func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
 
 func TestDamagedLengthIsNotBelieved(t *testing.T) {
 	var s scene
-	s.exchange(alice, 1, "", "")
+	s.exchange(hostA, 1, "", "")
 	block, _ := binary.Append(s.pcapng(), binary.LittleEndian, []uint32{6, 1<<30 + 32, 0, 0, 0, 1 << 30, 1 << 30})
 	r, err := Read(io.MultiReader(bytes.NewReader(block), io.LimitReader(zeros{}, 4*maxBlock)), Options{})
 	if err != nil {
@@ -139,7 +139,7 @@ func TestDamagedLengthIsNotBelieved(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	var s scene
-	s.exchange(alice, 1, "", "")
+	s.exchange(hostA, 1, "", "")
 	for file, want := range map[string]string{
 		"":                                   "empty",
 		"x":                                  "not a pcap",
@@ -158,12 +158,12 @@ func TestRefusals(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	var s scene
-	s.exchange(alice, 1, string(words(1, 'k'<<24, 0)), string(words(1)))
-	s.exchange(alice, 1, string(words(1, 'k'<<24, 0)), string(words(2)))
-	s.fragments(alice6, server6, 1, callOf(2, strings.Repeat("data", 130)))
+	s.exchange(hostA, 1, string(words(1, 'k'<<24, 0)), string(words(1)))
+	s.exchange(hostA, 1, string(words(1, 'k'<<24, 0)), string(words(2)))
+	s.fragments(hostA6, server6, 1, callOf(2, strings.Repeat("data", 130)))
 	f.Add(s.pcapng())
 	s = scene{}
-	c, srv := s.connect(alice, server, 1)
+	c, srv := s.connect(hostA, server, 1)
 	for xid := range uint32(3) {
 		c.send(callOf(xid, "args"), callOf(xid+1, "args"))
 		srv.send(replyOf(xid, "none"))
@@ -193,7 +193,7 @@ func FuzzRead(f *testing.F) {
 
 func TestLinksThatGopacketStopsAt(t *testing.T) {
 	var s scene
-	s.exchange(alice, 1, "", "")
+	s.exchange(hostA, 1, "", "")
 	oldVLAN, greTunnel := words(0, 0, 0, 0x9100_0005, 0x8100_0006, 0x0800_0000)[:22], words(0x0800_0000, 1, 778<<16, 0, 0)
 	expect(t, read(t, s.pcapAs(layers.LinkTypeEthernet, oldVLAN), Options{}), counts{calls: 1, replies: 1}, "")
 	expect(t, read(t, s.pcapAs(layers.LinkTypeLinuxSLL2, greTunnel), Options{}), counts{calls: 1, replies: 1}, "")
