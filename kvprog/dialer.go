@@ -14,6 +14,7 @@ import (
 // A Scheme is the way in which the server recognises a repeated write.
 type Scheme string
 
+// The schemes, strongest first.
 const (
 	// SchemeSession numbers each write within a slot of a session (version 3).
 	// A write never runs twice.

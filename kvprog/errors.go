@@ -38,9 +38,7 @@ func unknownOutcome(cause, ended error) error {
 }
 
 // A maskedError reads like one error and matches another.
-type maskedError struct {
-	error
-	matches error
-}
+type maskedError struct{ reads, matches error }
 
+func (e maskedError) Error() string { return e.reads.Error() }
 func (e maskedError) Unwrap() error { return e.matches }

@@ -37,7 +37,7 @@ type Entry struct {
 }
 
 // UniversalAddress returns addr in the form of [Entry.Address]: the IP address,
-// then the two bytes of the port in decimal.
+// then the two bytes of the port in decimal. [Entry.AddrPort] is its inverse.
 func UniversalAddress(addr netip.AddrPort) string {
 	return fmt.Sprintf("%s.%d.%d", addr.Addr().Unmap().WithZone(""), addr.Port()>>8, addr.Port()&0xff)
 }

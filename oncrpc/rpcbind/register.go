@@ -18,6 +18,7 @@ const systemTimeout = 10 * time.Second
 // A Mode says which portmapper [Register] uses. The empty Mode means Auto.
 type Mode string
 
+// The modes.
 const (
 	// Auto uses the system's rpcbind if one runs, and else starts a portmapper.
 	// If it cannot register, the service goes unregistered and that is no error.
@@ -68,7 +69,8 @@ func (r *Registration) Close() error { return r.close() }
 //
 // An embedded portmapper listens on the service's IP address, on loopback and,
 // if it may, on /run/rpcbind.sock. Other programs on the machine can register
-// with it, so a process with several services calls Register once for each.
+// with it until its Registration is closed. So a process with several services
+// calls Register once for each, in mode [Auto], and closes the first one last.
 func Register(ctx context.Context, s Service) (*Registration, error) {
 	if len(s.Versions) == 0 || !s.Addr.IsValid() || s.Addr.Port() == 0 {
 		return nil, errors.New("rpcbind: a Service needs a version, an IP address and a port")
