@@ -132,8 +132,8 @@ func TestFailuresAreRememberedToo(t *testing.T) {
 func TestADroppedCallLeavesNoTrace(t *testing.T) {
 	s := newSubject(drc.Config{})
 	s.hook = func(*oncrpc.Call) error { return oncrpc.ErrDrop }
-	if !s.ran(newCall(1, 7)) || !s.ran(newCall(1, 7)) || s.Stats().Entries != 0 {
-		t.Errorf("%+v", s.Stats())
+	if first, again := s.ran(newCall(1, 7)), s.ran(newCall(1, 7)); !first || !again || s.Stats().Entries != 0 {
+		t.Errorf("ran: %v, then %v; %+v", first, again, s.Stats())
 	}
 }
 

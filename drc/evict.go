@@ -34,7 +34,8 @@ func (c *Cache) remove(r ref, e *entry) {
 // makeRoom removes entries until one more of the given cost fits.
 func (c *Cache) makeRoom(cost int) {
 	// Two for one, so that the cache shrinks when traffic does, with no timer.
-	live := !c.expireOldest() || !c.expireOldest()
+	live := !c.expireOldest()
+	live = live || !c.expireOldest()
 	for {
 		lacking := inBytes
 		if c.stats.Entries >= c.config.MaxEntries {
