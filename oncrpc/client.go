@@ -29,7 +29,8 @@ type Client struct {
 	link   atomic.Pointer[link]
 	heard  atomic.Bool // the server has answered at least once
 
-	spare sync.Pool // of *pending
+	callers atomic.Int32 // goroutines in Call, answered or not
+	spare   sync.Pool    // of *pending
 
 	started, retransmissions, redials atomic.Uint64
 
@@ -54,6 +55,8 @@ type Client struct {
 // means that the call ran and its results could not be decoded.
 func (c *Client) Call(ctx context.Context, proc Proc, args func(*xdr.Encoder), results func(*xdr.Decoder)) error {
 	c.started.Add(1)
+	c.callers.Add(1)
+	defer c.callers.Add(-1)
 	p := c.newPending(proc)
 	defer c.spare.Put(p)
 	if err := c.encode(p, args); err != nil {
@@ -124,6 +127,8 @@ func (c *Client) claim(xid uint32) *pending {
 	delete(c.calls, xid)
 	return p
 }
+
+func (c *Client) isShared() bool { return c.callers.Load() > 1 }
 
 func (c *Client) waiting() int {
 	c.mu.Lock()

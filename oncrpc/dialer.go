@@ -35,7 +35,7 @@ type Dialer struct {
 	// the last, up to 16 times the first. Zero means 200 ms on UDP and 2 s on a stream.
 	Retransmit time.Duration
 
-	// Poll is how long a lone call looks for its reply before it sleeps, on Linux and
+	// Poll is how long the client looks for a reply before it sleeps, on Linux and
 	// while replies keep coming that soon. Zero means DefaultPoll, and negative never.
 	Poll time.Duration
 

@@ -22,12 +22,15 @@ const (
 	maxLinkBacklog = 4 << 20
 	// staleAfter is how long a link may go unread before it is checked for a close.
 	staleAfter = time.Millisecond
+	// fullBatch is how many calls leave without waiting for more. The server can then
+	// work on them while the client makes the rest.
+	fullBatch = 32
 )
 
 // A link is a client's socket, from dialling until it fails.
 //
 // Where the socket can be read without waiting, a lone caller reads its own reply,
-// which saves waking a goroutine twice a call. A goroutine reads only while calls
+// which saves waking a goroutine twice a call. A goroutine takes over when calls
 // are many or slow.
 type link struct {
 	client  *Client
@@ -46,6 +49,7 @@ type link struct {
 	reading  bool      // some goroutine has the turn to read
 	readAt   time.Time // when a turn last ended
 	flushing bool      // some caller is about to flush
+	queued   int       // calls since the last flush
 	sent     int
 	refusal  error         // the last ICMP error
 	room     chan struct{} // closed when the backlog shrinks; nil if nobody waits
@@ -141,11 +145,12 @@ func (l *link) send(ctx context.Context, message []byte) bool {
 
 // unlockAndFlush writes the queue, unless another caller is about to.
 func (l *link) unlockAndFlush() {
-	if l.flushing {
+	switch l.queued++; {
+	case l.queued >= fullBatch:
+	case l.flushing:
 		l.mu.Unlock()
 		return
-	}
-	if l.reading && l.in.canTry() {
+	case l.client.isShared() && l.in.canTry():
 		// Other callers have probably just been woken too. Let them add their calls.
 		l.flushing = true
 		l.mu.Unlock()
@@ -153,6 +158,7 @@ func (l *link) unlockAndFlush() {
 		l.mu.Lock()
 		l.flushing = false
 	}
+	l.queued = 0
 	l.mu.Unlock()
 	l.out.flush()
 	l.wrote(nil)
@@ -198,11 +204,12 @@ func (l *link) takeTurn() (ok bool) {
 	return ok
 }
 
-// endTurn gives up reading, unless calls besides the caller's own are waiting.
+// endTurn gives up reading, unless calls besides the caller's own are waiting, or
+// are likely to follow.
 func (l *link) endTurn(own int) (ended bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.client.waiting() > own {
+	if l.client.isShared() || l.client.waiting() > own {
 		return false
 	}
 	l.reading, l.readAt = false, time.Now()
@@ -228,7 +235,9 @@ func (l *link) listen(p *pending) {
 	if !l.takeTurn() {
 		return
 	}
-	l.spinner.Spin(func() bool { return l.in.try() && (len(p.answered) > 0 || l.failure() != nil) })
+	if !l.client.isShared() {
+		l.spinner.Spin(func() bool { return l.in.try() && (len(p.answered) > 0 || l.failure() != nil) })
+	}
 	if !l.endTurn(0) {
 		go l.reader()
 	}
@@ -236,8 +245,17 @@ func (l *link) listen(p *pending) {
 
 func (l *link) readWhileNeeded() {
 	for l.failure() == nil {
-		if l.in.wait(); l.in.canTry() && l.endTurn(0) {
+		if !l.in.canTry() || !l.client.isShared() || !l.spinner.Spin(l.yieldAndTry) {
+			l.in.wait()
+		}
+		if l.in.canTry() && l.endTurn(0) {
 			return
 		}
 	}
+}
+
+// yieldAndTry polls without keeping the core from callers that have just been answered.
+func (l *link) yieldAndTry() bool {
+	runtime.Gosched()
+	return l.in.try()
 }
