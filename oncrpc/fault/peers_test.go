@@ -51,11 +51,25 @@ func newRig(t *testing.T, config Config, rules ...string) *rig {
 		t.Fatal(err)
 	}
 	go r.server.Serve(listener)
-	go r.server.ServePacket(socket)
+	go r.echoInOrder(socket)
 	config.Rules = MustParseRules(rules...)
 	r.Proxy = must(Listen("127.0.0.1:0", listener.Addr().String(), config))
-	t.Cleanup(func() { r.Close(); r.server.Close() })
+	t.Cleanup(func() { r.Close(); r.server.Close(); socket.Close() })
 	return r
+}
+
+// echoInOrder stands in for ServePacket, whose several readers may reorder calls.
+func (r *rig) echoInOrder(socket net.PacketConn) {
+	msg := make([]byte, 64<<10)
+	for {
+		n, from, err := socket.ReadFrom(msg)
+		if err != nil {
+			return
+		}
+		call := must(wire.ParseCall(msg[:n]))
+		r.arrivals <- arrival{from.(*net.UDPAddr).AddrPort(), call.XID, call.Procedure}
+		socket.WriteTo(must(xdr.Append(nil, &wire.Reply{XID: call.XID, Results: call.Args})), from)
+	}
 }
 
 func (r *rig) arrival() arrival {
