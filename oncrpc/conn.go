@@ -32,6 +32,8 @@ type conn struct {
 	records wire.Splitter
 	crowded bool // there may be no room for another call
 
+	reserving sync.Mutex // the queue of calls in Reserve, so that a change wakes only one
+
 	mu         sync.Mutex
 	changed    sync.Cond
 	peer       Peer  // only the reader writes it
@@ -39,6 +41,8 @@ type conn struct {
 	calls      int   // detached
 	args       int   // the bytes of their arguments
 	partial    int   // the memory of the unfinished record
+	waiting    int   // and of the calls in Reserve
+	reserved   int   // the room that calls have been given there
 	held       int   // what has been added to server.buffered
 	writes     int   // those that had to wait
 	progressed time.Time
@@ -100,17 +104,19 @@ func (c *conn) wrote(err error) {
 func (c *conn) detach(j *job) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	j.conn = c
 	c.calls, c.args = c.calls+1, c.args+len(j.message)
 	c.crowded = !c.hasRoom()
 }
 
 // finish sends the reply to a call that detached.
 func (c *conn) finish(j *job, reply []byte) {
-	if len(reply) >= largeReply {
+	if len(reply) >= largeReply && j.reserved == 0 {
 		c.addInTurn(reply)
 	} else if reply != nil {
 		c.out.add(reply)
 	}
+	c.unreserve(j)
 	args := len(j.message)
 	j.release()
 
@@ -165,7 +171,7 @@ func (c *conn) unlockAndSettle() {
 	done := c.ended && !c.closed && backlog == 0 && c.calls == 0
 	busy := done && time.Since(c.progressed) < time.Second
 	secure, over := c.peer.TLS != nil, false
-	if held := c.partial + memory; held != c.held && !c.closed {
+	if held := c.partial + c.waiting + memory; held != c.held && !c.closed {
 		over = s.buffered.add(held-c.held) > s.limits.buffered
 		c.held = held
 	}

@@ -64,9 +64,9 @@ func (s *Server) reclaim() {
 	}
 }
 
-// addInTurn queues a detached call's large reply once the outbox has room. Nobody can
-// know its size before the call runs, so a client that reads well may be owed more
-// than the server buffers. One that has stopped reading is not waited for.
+// addInTurn queues a large reply that no [Call.Reserve] announced, once the outbox has
+// room. A client that reads well may be owed more of them than the server buffers.
+// One that has stopped reading is not waited for.
 func (c *conn) addInTurn(reply []byte) {
 	s := c.server
 	s.results.add(len(reply))

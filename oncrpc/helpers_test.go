@@ -35,6 +35,7 @@ const (
 	procBlock     // detaches, waits for the gate, and echoes
 	procZeros     // returns as many zeros as its argument says
 	procLateZeros // the same, after the gate
+	procReserve   // the same, once it has reserved the room and entered
 )
 
 // patience bounds a wait that ends much sooner unless the test is failing.
@@ -50,7 +51,7 @@ type rig struct {
 	*oncrpc.Server
 	t       testing.TB
 	address map[string]string
-	entered chan struct{} // procBlock has begun
+	entered chan struct{} // procBlock or procReserve has begun
 	gate    chan struct{}
 	open    func() // lets procBlock finish
 	log     logBuffer
@@ -118,6 +119,14 @@ func (r *rig) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
 		case <-ctx.Done():
 		}
 		call.Reply.Opaque(borrowed, xdr.Unbounded)
+	case procReserve:
+		n := call.Args.Uint32()
+		if !call.Detach() || !call.Reserve(int(n)) {
+			return oncrpc.ErrSystem
+		}
+		r.entered <- struct{}{}
+		<-r.gate
+		call.Reply.FixedOpaque(zeros[:n])
 	case procLateZeros:
 		<-r.gate
 		fallthrough

@@ -18,6 +18,9 @@ type job struct {
 	server *Server
 	reader reader // whose goroutine this is; nil once detached
 
+	conn     *conn // nil unless the call has detached from a stream
+	reserved int
+
 	readAt   time.Time
 	message  []byte
 	header   wire.Call
@@ -45,7 +48,7 @@ func (j *job) release() {
 	if j.detached() && cap(j.message)+cap(j.reply) > maxRead {
 		*j = job{} // there may be thousands, and the pool would keep their buffers too
 	}
-	j.server, j.reader, j.Peer.TLS = nil, nil, nil
+	j.server, j.reader, j.conn, j.Peer.TLS = nil, nil, nil, nil
 	jobs.Put(j)
 }
 
@@ -69,6 +72,11 @@ func (j *job) detach() bool {
 	return false
 }
 
+func (s *Server) countCalls(calls, args int) {
+	s.calls.add(calls)
+	s.args.add(args)
+}
+
 // run answers a message from j.Peer. It returns nil if there is nothing to send.
 func (j *job) run(message []byte) []byte {
 	s, h := j.server, &j.header
@@ -90,8 +98,7 @@ func (j *job) run(message []byte) []byte {
 		err = j.serve()
 	}
 	if j.detached() {
-		s.calls.add(-1)
-		s.args.add(-len(j.message))
+		s.countCalls(-1, -len(j.message))
 	}
 	reply := j.encodeReply(err)
 	if s.Observer != nil {

@@ -49,7 +49,8 @@ type Server struct {
 	// MaxBuffered bounds the bytes of unfinished records and unsent replies. Past it
 	// the connections that have been stalled longest are closed. The arguments of
 	// detached calls may take as much again, and past that Detach fails. So may their
-	// large replies, and past that a connection that takes none for a second is closed.
+	// results, if handlers use [Call.Reserve]. If they do not, then past that a
+	// connection that takes no reply for a second is closed.
 	MaxBuffered int
 
 	// IdleTimeout closes a connection that has had no call for so long.
@@ -89,6 +90,8 @@ type Server struct {
 	args     gauge // the bytes of their arguments
 	results  gauge // the bytes of their replies that wait for room in an outbox
 	buffered gauge
+
+	reservations chan struct{} // a token for each call that has reserved room
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -139,6 +142,7 @@ func (s *Server) route(program, version uint32) (Handler, error) {
 func (s *Server) init() {
 	s.once.Do(func() {
 		s.limits = limitsOf(s)
+		s.reservations = make(chan struct{}, s.limits.reservations)
 		logger := s.Logger
 		if logger == nil {
 			logger = slog.Default()

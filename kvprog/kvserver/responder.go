@@ -11,7 +11,8 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
-const maxKeptResult = 16 << 10
+// smallResult is what thousands of calls may hold at once.
+const smallResult = 16 << 10
 
 // A responder answers one call at a time. It owns the memory that a result
 // points into, and is not reused until its stub has encoded that result: so a
@@ -41,7 +42,7 @@ func (s *Server) respond(ctx context.Context, call *oncrpc.Call) error {
 	if s.waits() {
 		// Thousands of responders may then be in use, and each must not keep a megabyte.
 		r.command.Write = machine.Write{}
-		if cap(r.result.Value) > maxKeptResult {
+		if cap(r.result.Value) > smallResult {
 			r.result.Value = nil
 		}
 	}
@@ -63,12 +64,35 @@ func (s *Server) waits() bool { return s.config.Dir != "" }
 // no room for another call that waits.
 func (r *responder) mayWait(call *oncrpc.Call) bool { return !r.server.waits() || call.Detach() }
 
+// withRoom runs try, which answers KV_USE_TCP and changes nothing if its reply needs
+// more than room. Thousands of calls may be waiting on the back end, so each starts
+// with little, and gets more only once its client is ready for it.
+func (r *responder) withRoom(call *oncrpc.Call, try func(room int) kvprog.KVStatus) kvprog.KVStatus {
+	room := call.MaxReply
+	if r.server.waits() {
+		room = min(room, smallResult)
+	}
+	for {
+		if status := try(room); status != kvprog.KV_USE_TCP || room == call.MaxReply {
+			return status
+		}
+		room = min(2*int(r.result.Number), call.MaxReply) // the value may grow meanwhile
+		if !call.Reserve(room) {
+			return kvprog.KV_UNAVAILABLE
+		}
+	}
+}
+
 // commit makes the responder's command final and returns its status.
 func (r *responder) commit(ctx context.Context, call *oncrpc.Call) kvprog.KVStatus {
+	return r.withRoom(call, func(room int) kvprog.KVStatus { return r.commitIn(ctx, call, room) })
+}
+
+func (r *responder) commitIn(ctx context.Context, call *oncrpc.Call, room int) kvprog.KVStatus {
 	if !r.mayWait(call) {
 		return kvprog.KV_UNAVAILABLE
 	}
-	r.command.Room = uint32(min(max(call.MaxReply, 0), math.MaxInt32))
+	r.command.Room = uint32(min(max(room, 0), math.MaxInt32))
 	switch err := r.server.backend.Commit(ctx, &r.command, &r.result); {
 	case err == nil:
 	case errors.Is(err, store.ErrUnavailable):
@@ -107,15 +131,38 @@ func (r *responder) view(ctx context.Context, call *oncrpc.Call) store.View {
 }
 
 func (r *responder) get(ctx context.Context, call *oncrpc.Call, key kvprog.KVKey) kvprog.KVStatus {
-	view := r.view(ctx, call)
-	if view == nil {
-		return kvprog.KV_UNAVAILABLE
-	}
-	defer view.Release()
-	if machine.Get(view, string(key), call.MaxReply, &r.result) != nil {
-		return kvprog.KV_UNAVAILABLE
-	}
-	return kvprog.KVStatus(r.result.Status)
+	return r.withRoom(call, func(room int) kvprog.KVStatus {
+		view := r.view(ctx, call)
+		if view == nil {
+			return kvprog.KV_UNAVAILABLE
+		}
+		defer view.Release()
+		if machine.Get(view, string(key), room, &r.result) != nil {
+			return kvprog.KV_UNAVAILABLE
+		}
+		return kvprog.KVStatus(r.result.Status)
+	})
+}
+
+func (r *responder) list(ctx context.Context, call *oncrpc.Call, args kvprog.KVListArgs) (page kvprog.KVPage, status kvprog.KVStatus) {
+	status = r.withRoom(call, func(room int) kvprog.KVStatus {
+		view := r.view(ctx, call)
+		if view == nil {
+			return kvprog.KV_UNAVAILABLE
+		}
+		defer view.Release()
+		result, err := machine.List(view, args, room)
+		switch keys, limit := len(result.Page.Keys), machine.PageLimit(args); {
+		case err != nil:
+			return kvprog.KV_UNAVAILABLE
+		case result.Page.More && keys < limit && room < call.MaxReply:
+			r.result.Number = uint64(room / keys * limit)
+			return kvprog.KV_USE_TCP
+		}
+		page = result.Page
+		return result.Status
+	})
+	return page, status
 }
 
 // entry makes a kv_result of the responder's result.

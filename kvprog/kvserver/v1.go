@@ -40,14 +40,8 @@ func (r *responder) KVSwap(ctx context.Context, call *oncrpc.Call, args kvprog.K
 }
 
 func (r *responder) KVList(ctx context.Context, call *oncrpc.Call, args kvprog.KVListArgs) (kvprog.KVListResult, error) {
-	if view := r.view(ctx, call); view != nil {
-		defer view.Release()
-		if result, err := machine.List(view, args, call.MaxReply); err == nil {
-			noted(call, result.Status)
-			return result, nil
-		}
-	}
-	return kvprog.KVListResult{Status: noted(call, kvprog.KV_UNAVAILABLE)}, nil
+	page, status := r.list(ctx, call, args)
+	return kvprog.KVListResult{Status: noted(call, status), Page: page}, nil
 }
 
 func (r *responder) KVNextID(ctx context.Context, call *oncrpc.Call) (kvprog.KVIDResult, error) {

@@ -164,7 +164,7 @@ func (h *host) tryGet(key string) (string, error) {
 		return "", err
 	}
 	defer view.Release()
-	value, _, err := view.Get(nil, key)
+	value, _, err := view.Get(nil, key, kvprog.KV_MAX_VALUE)
 	return string(value), err
 }
 

@@ -72,7 +72,7 @@ enum origin {
 struct result {
 	int            status; /* a kv_status */
 	origin         origin;
-	unsigned hyper number; /* a write's revision, or the last id reserved */
+	unsigned hyper number; /* a write's revision, the last id reserved, or the room that KV_USE_TCP lacked */
 	opaque         value<1048576>;
 };
 

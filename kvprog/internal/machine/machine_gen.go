@@ -257,7 +257,7 @@ func (v *Origin) DecodeXDR(d *xdr.Decoder) {
 type Result struct {
 	Status int32 // a kv_status
 	Origin Origin
-	Number uint64 // a write's revision, or the last id reserved
+	Number uint64 // a write's revision, the last id reserved, or the room that KV_USE_TCP lacked
 	Value  []byte
 }
 

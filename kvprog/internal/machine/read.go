@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/hapax-rpc/hapax/kvprog"
@@ -8,8 +9,9 @@ import (
 
 // A Reader shows the data at one moment.
 type Reader interface {
-	// Get appends a key's value to dst. A missing key has revision 0.
-	Get(dst []byte, key string) (value []byte, revision uint64, err error)
+	// Get appends a key's value to dst, unless it is longer than limit. A missing
+	// key has revision 0.
+	Get(dst []byte, key string, limit int) (value []byte, _ Info, _ error)
 	// Keys yields the keys from first on, in order, until yield returns false.
 	Keys(first string, yield func(key string) bool) error
 }
@@ -18,14 +20,16 @@ type Reader interface {
 func Get(data Reader, key string, room int, r *Result) (err error) {
 	status := kvprog.KV_OK
 	*r = Result{Value: r.Value[:0]}
-	r.Value, r.Number, err = data.Get(r.Value, key)
+	var info Info
+	r.Value, info, err = data.Get(r.Value, key, room)
+	r.Number = info.Revision
 	switch {
 	case key == "":
 		status = kvprog.KV_INVAL
 	case r.Number == 0:
 		status = kvprog.KV_NOENT
-	case entrySize(len(r.Value)) > room:
-		status = kvprog.KV_USE_TCP
+	case entrySize(info.Size) > room:
+		status = r.needsRoom(info.Size)
 	}
 	r.Status = int32(status)
 	return err
@@ -33,10 +37,7 @@ func Get(data Reader, key string, room int, r *Result) (err error) {
 
 // List answers a LIST in at most room bytes, with a shorter page if need be.
 func List(data Reader, args kvprog.KVListArgs, room int) (kvprog.KVListResult, error) {
-	limit := kvprog.KV_MAX_LIST
-	if args.Limit != 0 {
-		limit = int(min(args.Limit, kvprog.KV_MAX_LIST))
-	}
+	limit := PageLimit(args)
 	room -= 12 // the status, the count and "more"
 
 	var page kvprog.KVPage
@@ -56,6 +57,17 @@ func List(data Reader, args kvprog.KVListArgs, room int) (kvprog.KVListResult, e
 		return kvprog.KVListResult{Status: kvprog.KV_USE_TCP}, err
 	}
 	return kvprog.KVListResult{Page: page}, err
+}
+
+// PageLimit is how many keys a LIST may return.
+func PageLimit(args kvprog.KVListArgs) int {
+	return int(min(cmp.Or(args.Limit, kvprog.KV_MAX_LIST), kvprog.KV_MAX_LIST))
+}
+
+// needsRoom refuses a call whose reply would carry a value of n bytes.
+func (r *Result) needsRoom(n int) kvprog.KVStatus {
+	r.Number = uint64(entrySize(n))
+	return kvprog.KV_USE_TCP
 }
 
 // entrySize is the length of a kv_result of KV_OK with a value of n bytes.

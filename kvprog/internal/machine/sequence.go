@@ -59,7 +59,7 @@ func (m *Machine) replay(c *Command, last *Slot, r *Result) kvprog.KVStatus {
 	case last.Acked:
 		return kvprog.KV_STALE
 	case status == kvprog.KV_OK && entrySize(len(last.Value)) > int(c.Room):
-		return kvprog.KV_USE_TCP
+		return r.needsRoom(len(last.Value))
 	}
 	m.usage.Replays++
 	r.Origin, r.Number, r.Value = REPLAYED, last.Revision, append(r.Value, last.Value...)

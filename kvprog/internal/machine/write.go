@@ -12,7 +12,7 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 	w := &c.Write
 	op := kvprog.KVOp(w.Op)
 	if entrySize(0) > int(c.Room) {
-		return kvprog.KV_USE_TCP, nil
+		return r.needsRoom(0), nil
 	}
 	if op == kvprog.KV_OP_NONE {
 		return kvprog.KV_OK, nil
@@ -59,7 +59,7 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 	case growth > 0 && uint64(growth) > headroom(c.Limits.Bytes, m.usage.Bytes), uint64(kept) > replyLimit:
 		return kvprog.KV_NOSPACE, nil
 	case entrySize(kept) > int(c.Room):
-		return kvprog.KV_USE_TCP, nil
+		return r.needsRoom(kept), nil
 	}
 
 	value := w.Value

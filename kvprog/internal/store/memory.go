@@ -57,12 +57,15 @@ func (m *Memory) Close() error { return nil }
 
 type memoryView Memory
 
-func (v *memoryView) Get(dst []byte, key string) ([]byte, uint64, error) {
+func (v *memoryView) Get(dst []byte, key string, limit int) ([]byte, machine.Info, error) {
 	it := v.data.items[key]
 	if it == nil {
-		return dst, 0, nil
+		return dst, machine.Info{}, nil
 	}
-	return append(dst, it.value(key)...), it.info().Revision, nil
+	if value := it.value(key); len(value) <= limit {
+		dst = append(dst, value...)
+	}
+	return dst, it.info(), nil
 }
 
 func (v *memoryView) Keys(first string, yield func(string) bool) error {

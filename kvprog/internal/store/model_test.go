@@ -42,8 +42,10 @@ type reply struct {
 }
 
 func (r reply) fits(room uint32) bool {
-	return r.Status != kvprog.KV_OK || 16+(len(r.Value)+3)/4*4 <= int(room)
+	return r.Status != kvprog.KV_OK || r.size() <= uint64(room)
 }
+
+func (r reply) size() uint64 { return uint64(16 + (len(r.Value)+3)/4*4) }
 
 func newModel() *model {
 	return &model{data: map[string]modelEntry{}, clients: map[machine.ClientID]*modelClient{}}
@@ -137,7 +139,7 @@ func (m *model) numbered(c *machine.Command, who *modelClient) reply {
 	case c.Seq < slot.seq, c.Seq == slot.seq && slot.reply == nil:
 		return reply{Status: kvprog.KV_STALE}
 	case c.Seq == slot.seq && !slot.reply.fits(c.Room):
-		return reply{Status: kvprog.KV_USE_TCP}
+		return reply{Status: kvprog.KV_USE_TCP, Number: slot.reply.size()}
 	case c.Seq == slot.seq:
 		return *slot.reply
 	case newcomer && clerks >= uint64(c.Limits.Clerks):
@@ -189,7 +191,7 @@ func (m *model) write(c *machine.Command, canStore func(replyBytes int) bool) re
 		return reply{Status: kvprog.KV_NOSPACE}
 	}
 	if !r.fits(c.Room) {
-		return reply{Status: kvprog.KV_USE_TCP}
+		return reply{Status: kvprog.KV_USE_TCP, Number: r.size()}
 	}
 	m.data, m.revision = after, r.Number
 	return r

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 )
 
@@ -38,7 +39,7 @@ func TestPowerCutDuringInstall(t *testing.T) {
 	check(errors.Join(d.Apply(put("k", "old"), new(machine.Result)), d.Flush(true), d.Close()))
 	state := func(s *Snapshot) string {
 		defer s.Release()
-		value, _, err := s.Get(nil, "k")
+		value, _, err := s.Get(nil, "k", kvprog.KV_MAX_VALUE)
 		return fmt.Sprint(string(value), " ", s.Marks.Revision, " ", err)
 	}
 

@@ -191,9 +191,9 @@ func describe(view View, s Stats) string {
 	check(view.Keys("", func(key string) bool { keys = append(keys, key); return true }))
 	text := fmt.Sprintf("%q %v", keys, []uint64{s.Keys, s.Bytes, s.Revision, view.LastID(), s.Clerks, s.Sessions, s.ReplyBytes})
 	for _, key := range modelKeys {
-		value, revision, err := view.Get(nil, key)
+		value, info, err := view.Get(nil, key, kvprog.KV_MAX_VALUE)
 		check(err)
-		text += fmt.Sprintf(" %q@%d", value, revision)
+		text += fmt.Sprintf(" %q@%d", value, info.Revision)
 	}
 	return text
 }

@@ -72,16 +72,18 @@ func (d *Disk) Stats() Stats {
 }
 
 // Get implements [machine.Reader].
-func (s *Snapshot) Get(dst []byte, key string) (_ []byte, revision uint64, _ error) {
+func (s *Snapshot) Get(dst []byte, key string, limit int) (_ []byte, info machine.Info, _ error) {
 	readers <- struct{}{}
 	defer func() { <-readers }()
 	err := readEntry(s.state, entryKey(make([]byte, 0, 1+len(key)), key), func(e machine.Entry) {
-		dst, revision = append(dst, e.Value...), e.Revision
+		if info = e.Info(); info.Size <= limit {
+			dst = append(dst, e.Value...)
+		}
 	})
 	if err != nil {
-		return nil, 0, s.dir.failToRead(err)
+		return nil, info, s.dir.failToRead(err)
 	}
-	return dst, revision, nil
+	return dst, info, nil
 }
 
 // Keys implements [machine.Reader].
