@@ -28,3 +28,12 @@ func (f *logFlags) logger(w io.Writer) *slog.Logger {
 	}
 	return slog.New(ratelog.New(slog.NewTextHandler(w, options)))
 }
+
+// lastWords logs the error that ends a command, if the log is read by a program.
+func (f *logFlags) lastWords(log *slog.Logger, err error) error {
+	if err == nil || f.format != "json" {
+		return err
+	}
+	log.Error("stopping", "error", err)
+	return exitWith(exitFailed, nil)
+}

@@ -71,7 +71,10 @@ SIGTERM it finishes the calls in hand and exits with 0.`,
 		Example: `  hapax serve
   hapax serve --data ./data --metrics 127.0.0.1:9411`,
 		Args: cobra.ExactArgs(0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := s.run(cmd)
+			return s.logs.lastWords(s.log, err)
+		},
 	}
 	s.addFlags(cmd)
 	return cmd

@@ -22,7 +22,7 @@ func (s *Server) keepLeases(ctx context.Context) {
 		}
 		tick := machine.Command{Kind: machine.TICK, Keeper: s.epoch + term}
 		if err := s.backend.Commit(ctx, &tick, new(machine.Result)); err != nil {
-			s.config.Logger.Debug("leases did not age", "err", err)
+			s.config.Logger.Debug("leases did not age", "error", err)
 		}
 	}
 }

@@ -27,7 +27,7 @@ func (f *flow) dial(ended func(error)) *link {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(f.ctx, network, p.server.String())
 	if err != nil {
 		if f.ctx.Err() == nil {
-			p.log.Warn("cannot reach the server", "cause", err)
+			p.log.Warn("cannot reach the server", "error", err)
 		}
 		return nil
 	}

@@ -22,7 +22,7 @@ func (p *Proxy) serveTCP() {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			p.log.Warn("cannot accept a connection", "cause", err)
+			p.log.Warn("cannot accept a connection", "error", err)
 			await(p.ctx, time.After(acceptPause))
 		case p.connections.Load() >= int64(p.config.MaxClients):
 			p.log.Warn("too many connections: resetting a new one", "limit", p.config.MaxClients)
@@ -75,7 +75,7 @@ func (p *Proxy) readRecords(ctx context.Context, conn net.Conn, handle func([]by
 		for data := buffer[:n]; len(data) > 0 && ctx.Err() == nil; {
 			record, rest, err := records.Next(data)
 			if err != nil {
-				p.log.Warn("resetting a connection that is not plain RPC, or whose record is too large", "from", conn.RemoteAddr(), "cause", err)
+				p.log.Warn("resetting a connection that is not plain RPC, or whose record is too large", "from", conn.RemoteAddr(), "error", err)
 				return err
 			}
 			if data = rest; record != nil {

@@ -76,7 +76,7 @@ func (p *Proxy) readDatagrams(conn net.Conn, handle func([]byte)) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		default:
-			p.log.Warn("cannot reach the server", "cause", err)
+			p.log.Warn("cannot reach the server", "error", err)
 		}
 	}
 }

@@ -88,11 +88,11 @@ func start(f *file, log *slog.Logger) *Writer {
 		cause := w.run(f)
 		if cause != nil {
 			w.stop()
-			log.Warn("the capture has stopped; calls are still served", "cause", cause)
+			log.Warn("the capture has stopped; calls are still served", "error", cause)
 			<-w.closing // only then is it known how much was left out
 		}
 		if err := f.finish(w.LeftOut()); err != nil && err != cause {
-			log.Warn("the capture could not be finished", "cause", err)
+			log.Warn("the capture could not be finished", "error", err)
 		}
 	}()
 	return w

@@ -87,7 +87,7 @@ func (c *courier) send(ctx context.Context, commands []byte) Receipt {
 	proposal := Proposal{Cluster: c.node.seat.Load().cluster, Ticket: c.ticket, Commands: commands}
 	receipt, err := NewPeerV1Client(c.client).PeerPropose(oncrpc.CountSends(ctx, &sends), proposal)
 	if err != nil {
-		c.node.config.Logger.Warn("cannot forward calls to the leader", "leader", c.reign.leader.Name, "err", err)
+		c.node.config.Logger.Warn("cannot forward calls to the leader", "leader", c.reign.leader.Name, "error", err)
 		c.hangUp()
 	}
 	switch {

@@ -52,7 +52,7 @@ func (n *Node) sort(conn net.Conn, rpcConns *connQueue) {
 	} else if first[0] != raftMark {
 		rpcConns.offer(peekedConn{conn, io.MultiReader(bytes.NewReader(first), conn)})
 	} else if greeted, err := n.answerGreeting(conn); err != nil {
-		n.config.Logger.Debug("turning away a connection for Raft", "peer", conn.RemoteAddr(), "err", err)
+		n.config.Logger.Debug("turning away a connection for Raft", "peer", conn.RemoteAddr(), "error", err)
 		conn.Close()
 	} else {
 		n.raftConns.offer(greeted)

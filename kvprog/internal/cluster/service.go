@@ -38,7 +38,7 @@ func (v *service) PeerPropose(ctx context.Context, call *oncrpc.Call, p Proposal
 	}
 	// Once in the log, a command that cannot be read would stop every node.
 	if err := eachCommand(p.Commands, func(*machine.Command) error { return nil }); err != nil {
-		v.config.Logger.Warn("declining another node's commands", "peer", call.Peer.String(), "err", err)
+		v.config.Logger.Warn("declining another node's commands", "peer", call.Peer.String(), "error", err)
 		return Receipt{Fate: DECLINED}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, v.config.callTimeout())

@@ -45,7 +45,7 @@ func (n *Node) boundLog(s *seat) {
 		if _, err := await(n.life, s.Snapshot); err == nil {
 			bytesBefore = bytes
 		} else if n.life.Err() == nil && err != raft.ErrNothingNewToSnapshot {
-			n.config.Logger.Warn("the log grows, because a snapshot failed", "err", err)
+			n.config.Logger.Warn("the log grows, because a snapshot failed", "error", err)
 			sleep(n.life, snapshotRetry)
 		}
 	}

@@ -50,7 +50,7 @@ func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 			return err
 		}
 		if isHeartbeat := request.LeaderCommitIndex == 0; isHeartbeat && !warned {
-			n.config.Logger.Warn("a member is out of reach", "node", parseTarget(target).Name, "err", err)
+			n.config.Logger.Warn("a member is out of reach", "node", parseTarget(target).Name, "error", err)
 		}
 	}
 }

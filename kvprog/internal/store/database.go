@@ -113,7 +113,7 @@ type pebbleLogger struct {
 func (pebbleLogger) Infof(string, ...any) {}
 
 func (l pebbleLogger) Errorf(format string, args ...any) {
-	l.log.Warn("storage error", "err", fmt.Sprintf(format, args...))
+	l.log.Warn("storage error", "error", fmt.Sprintf(format, args...))
 }
 
 // Fatalf must not return: Pebble would go on as if all were well.

@@ -39,7 +39,7 @@ func (d *Disk) ServeBackups(barrier func(context.Context) error) {
 	}
 	listener, err := d.dir.listen()
 	if err != nil {
-		d.dir.log.Warn("this server will have to be stopped for a backup", "err", err)
+		d.dir.log.Warn("this server will have to be stopped for a backup", "error", err)
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -51,7 +51,7 @@ func (d *Disk) ServeBackups(barrier func(context.Context) error) {
 				if err != nil {
 					time.Sleep(10 * time.Millisecond) // out of descriptors, or closing
 				} else if err := d.sendBackup(ctx, conn, barrier); err != nil && ctx.Err() == nil {
-					d.dir.log.Warn("a backup did not finish", "err", err)
+					d.dir.log.Warn("a backup did not finish", "error", err)
 				}
 			}
 		})
