@@ -90,6 +90,7 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 	case s.rpc.MaxDatagramReply < minDatagramReply || s.rpc.MaxDatagramReply > maxDatagramReply:
 		return fmt.Errorf("--udp-max-reply must be %d to %d", minDatagramReply, maxDatagramReply)
 	}
+	s.spareDescriptors()
 	s.rpc.DisableGSO = !s.gso
 	if s.rpc.Poll == 0 {
 		s.rpc.Poll = -1
@@ -111,6 +112,17 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 		return err
 	}
 	return s.configureCluster(flags)
+}
+
+// spareDescriptors keeps idle connections from taking the descriptors that the store
+// needs for its files, without which no write could finish.
+func (s *serve) spareDescriptors() {
+	const forStoreAndPeers = 1024
+	limit := descriptorLimit()
+	if room := max(limit-forStoreAndPeers, limit/4); s.store.Dir != "" && room < s.rpc.MaxConns {
+		s.rpc.MaxConns = room
+		s.log.Warn("lowering --max-conns to leave file descriptors for the data; raise 'ulimit -n' for more", "max_conns", room, "ulimit", limit)
+	}
 }
 
 // parseAllowed takes a bare address for a range of one.
