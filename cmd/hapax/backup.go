@@ -30,7 +30,7 @@ standard output). It has every write that was acknowledged before the command be
 Run it on the server's machine, as the server's user: a running server hands over
 its data through a socket in DIR, and never over the network. FILE is replaced
 only once the copy is whole.`,
-		Example: "  hapax backup --data /var/lib/hapax monday.hapax",
+		Example: "  hapax backup --data /var/lib/hapax/data monday.hapax",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			bar := progress.Start(cmd.ErrOrStderr(), "backing up; bytes written:", 0)

@@ -101,13 +101,13 @@ func (f *clientFlags) explain(err error) error {
 	case errors.Is(err, context.Canceled):
 		return errInterrupted
 	case errors.Is(err, kvprog.KV_UNAVAILABLE), errors.Is(err, kvprog.KV_UNKNOWN):
-		return fmt.Errorf("%s had no quorum, or no room for another client, for %v (KV_UNAVAILABLE); see 'hapax stats', or try again", server, f.timeout)
+		return fmt.Errorf("%s could not serve for %v (KV_UNAVAILABLE): it has no quorum, is at a limit, or is stopping; see its log, or try again", server, f.timeout)
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
 		return fmt.Errorf("%s demands TLS (AUTH_TOOWEAK); give --tls-ca, over TCP", server)
 	case errors.Is(err, oncrpc.ErrProgUnavail):
 		return fmt.Errorf("%s is an RPC server without the KV program (PROG_UNAVAIL); check --server", server)
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("no answer from %s over %s in %v; check --server and the server's --allow, or raise --timeout", server, networkName(f.udp), f.timeout)
+		return fmt.Errorf("no answer from %s over %s in %v; check --server and the server's --allow and --max-conns, or raise --timeout", server, networkName(f.udp), f.timeout)
 	case errors.Is(err, xdr.ErrBound):
 		return err
 	case errors.Is(err, oncrpc.ErrNotSent) && f.dialer.RPC.TLS != nil:

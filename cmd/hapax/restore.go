@@ -22,7 +22,7 @@ FILE ("-" for standard input). A damaged backup makes nothing.
 
 The new store keeps the backup's clerks and drops its sessions. Its ids and
 revisions go on from the Unix time in nanoseconds, so that none comes twice.`,
-		Example: "  hapax restore --data /var/lib/hapax monday.hapax",
+		Example: "  hapax restore --data /var/lib/hapax/data monday.hapax",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			backup, size := cmd.InOrStdin(), int64(0)

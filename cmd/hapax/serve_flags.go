@@ -87,6 +87,8 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 		return errors.New("--data is empty; give a directory, or leave the flag out")
 	case s.listen == "": // nor open the server to every host
 		return errors.New("--listen is empty; give a HOST:PORT, or leave the flag out")
+	case s.rpc.MaxBuffered/2 < s.rpc.MaxRecord:
+		return errors.New("--max-buffered must be at least twice --max-record, or the largest calls could never run")
 	case s.rpc.MaxDatagramReply < minDatagramReply || s.rpc.MaxDatagramReply > maxDatagramReply:
 		return fmt.Errorf("--udp-max-reply must be %d to %d", minDatagramReply, maxDatagramReply)
 	}
@@ -135,6 +137,9 @@ func parseAllowed(texts []string) (allowed []netip.Prefix, err error) {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil {
 			return nil, fmt.Errorf("--allow %q: want a range such as 10.0.0.0/8, or an address", text)
+		}
+		if addr := prefix.Addr(); addr.Is4In6() && prefix.Bits() >= 96 { // clients' addresses are never mapped
+			prefix = netip.PrefixFrom(addr.Unmap(), prefix.Bits()-96)
 		}
 		allowed = append(allowed, prefix)
 	}
