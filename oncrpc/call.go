@@ -68,8 +68,8 @@ type Call struct {
 // refuse the call rather than wait.
 func (c *Call) Detach() bool { return c.job == nil || c.job.detach() }
 
-// Now is [time.Now] for less. Until the call detaches it returns when the call was
-// read, which the server asks the clock once for a whole batch.
+// Now returns the current time, for quick handlers to which [time.Now] is a real cost.
+// Until the call detaches, it is the time at which the call's batch was read.
 func (c *Call) Now() time.Time {
 	if c.job == nil || c.job.detached() {
 		return time.Now()

@@ -36,11 +36,12 @@ type Error struct {
 
 // The usual errors, for handlers to return and for use with [errors.Is].
 var (
-	ErrProgUnavail error = &Error{Status: ProgUnavail}
-	ErrProcUnavail error = &Error{Status: ProcUnavail}
-	ErrGarbageArgs error = &Error{Status: GarbageArgs}
-	ErrSystem      error = &Error{Status: SystemErr}
-	ErrAuthTooWeak error = &Error{Status: AuthError, Auth: AuthTooWeak}
+	ErrProgUnavail  error = &Error{Status: ProgUnavail}
+	ErrProgMismatch error = &Error{Status: ProgMismatch}
+	ErrProcUnavail  error = &Error{Status: ProcUnavail}
+	ErrGarbageArgs  error = &Error{Status: GarbageArgs}
+	ErrSystem       error = &Error{Status: SystemErr}
+	ErrAuthTooWeak  error = &Error{Status: AuthError, Auth: AuthTooWeak}
 )
 
 // A Status says why a call did not succeed.

@@ -31,7 +31,8 @@ type Exchange struct {
 	Outcome Outcome
 }
 
-// An Outcome says in a few words what became of a call.
+// An Outcome says in a few words what became of a call. It is open text: a handler
+// or a proxy may use words of its own.
 type Outcome string
 
 // The outcomes, besides those of [Refused].
@@ -42,7 +43,8 @@ const (
 	Dropped  Outcome = "dropped"  // it got no reply
 )
 
-// Refused returns the outcome of a call that was turned away with the named status.
+// Refused returns the outcome of a call that was turned away with the named status:
+// "refused", a space and that name.
 func Refused(status string) Outcome { return Outcome("refused " + status) }
 
 // outcomeOf is the outcome of a call whose handler has not named one.

@@ -35,9 +35,9 @@ only once the copy is whole.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			bar := progress.Start(cmd.ErrOrStderr(), "backing up; bytes written:", 0)
 			defer bar.Stop()
-			var contents kvserver.Contents
+			var summary kvserver.BackupSummary
 			backup := func(w io.Writer) (err error) {
-				contents, err = kvserver.Backup(cmd.Context(), flags.dir, io.MultiWriter(w, bar))
+				summary, err = kvserver.Backup(cmd.Context(), flags.dir, io.MultiWriter(w, bar))
 				return err
 			}
 
@@ -54,7 +54,7 @@ only once the copy is whole.`,
 				err, report = backup(report), cmd.ErrOrStderr()
 			}
 			bar.Stop()
-			return flags.report(report, "backed up", contents, err)
+			return flags.report(report, "backed up", summary, err)
 		},
 	}
 	flags.define(cmd, "the data directory to copy")
@@ -79,7 +79,7 @@ func (f *copyFlags) define(cmd *cobra.Command, dirUsage string) {
 	}
 }
 
-func (f *copyFlags) report(w io.Writer, done string, c kvserver.Contents, err error) error {
+func (f *copyFlags) report(w io.Writer, done string, c kvserver.BackupSummary, err error) error {
 	switch {
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("interrupted: nothing was %s", done)

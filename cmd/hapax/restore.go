@@ -38,9 +38,9 @@ revisions go on from the Unix time in nanoseconds, so that none comes twice.`,
 				backup = f
 			}
 			bar := progress.Start(cmd.ErrOrStderr(), "restoring", size)
-			contents, err := kvserver.Restore(cmd.Context(), flags.dir, io.TeeReader(backup, bar))
+			summary, err := kvserver.Restore(cmd.Context(), flags.dir, io.TeeReader(backup, bar))
 			bar.Stop()
-			return flags.report(cmd.OutOrStdout(), "restored", contents, err)
+			return flags.report(cmd.OutOrStdout(), "restored", summary, err)
 		},
 	}
 	flags.define(cmd, "the data directory to make")

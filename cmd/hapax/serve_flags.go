@@ -31,7 +31,7 @@ func (s *serve) addFlags(cmd *cobra.Command) {
 	flags.SortFlags = false
 	flags.StringVar(&s.listen, "listen", defaultAddress, "`HOST:PORT` for TCP and UDP; port 0 takes a free one")
 	flags.StringVar(&s.store.Dir, "data", "", "keep everything in `DIR` (default: in memory)")
-	choiceVar(cmd, &s.rpcbind, "rpcbind", "which portmapper to register with", rpcbind.Auto, rpcbind.System, rpcbind.Embedded, rpcbind.Off)
+	choiceVar(cmd, &s.rpcbind, "rpcbind", "which portmapper to register with", rpcbind.ModeAuto, rpcbind.ModeSystem, rpcbind.ModeEmbedded, rpcbind.ModeOff)
 	flags.StringSliceVar(&s.allow, "allow", nil, "ignore every client outside this `CIDR`; may be repeated")
 	s.tls.addServerFlags(flags)
 	s.addClusterFlags(flags)
@@ -56,7 +56,7 @@ func addStoreLimits(flags *pflag.FlagSet, c *kvserver.Config) {
 	durationVar(flags, &c.Lease, "lease", kvserver.DefaultLease, "how long a silent clerk or session is remembered")
 	numberVar(flags, &c.IDBatch, "id-batch", kvserver.DefaultIDBatch, "ids reserved at once; a restart skips the rest")
 	sizeVar(flags, &c.MaxBytes, "max-bytes", 0, "most bytes of live keys and values (default "+
-		formatSize[int64](kvserver.DefaultMaxMemoryBytes)+" in memory, and the disk with --data)")
+		formatSize[int64](kvserver.DefaultMaxBytesInMemory)+" in memory, and the disk with --data)")
 	numberVar(flags, &c.MaxClerks, "max-clerks", kvserver.DefaultMaxClerks, "most clerks")
 	numberVar(flags, &c.MaxSessions, "max-sessions", kvserver.DefaultMaxSessions, "most sessions")
 	sizeVar(flags, &c.MaxReplyBytes, "max-reply-bytes", kvserver.DefaultMaxReplyBytes, "most bytes in the stored replies of clerks and sessions")

@@ -8,8 +8,8 @@ import (
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 )
 
-// Contents sums up a backup.
-type Contents struct {
+// A BackupSummary says what a backup holds.
+type BackupSummary struct {
 	Keys     uint64
 	Bytes    uint64 // of the keys and their values
 	Revision uint64 // of the latest change that it has
@@ -19,8 +19,8 @@ type Contents struct {
 // with every write that was acknowledged before the call. A server that has the
 // directory goes on serving; it hands over the copy through a socket in dir
 // that only its own user can reach.
-func Backup(ctx context.Context, dir string, w io.Writer) (Contents, error) {
-	return contents(store.Backup(ctx, dir, store.Options{}, w))
+func Backup(ctx context.Context, dir string, w io.Writer) (BackupSummary, error) {
+	return summarize(store.Backup(ctx, dir, store.Options{}, w))
 }
 
 // Restore makes the data directory dir, which must be missing or empty, from a
@@ -29,13 +29,13 @@ func Backup(ctx context.Context, dir string, w io.Writer) (Contents, error) {
 // The new store has the backup's clerks but none of its sessions. Its ids and
 // revisions go on from the Unix time in nanoseconds, above any that the old
 // store gave out after the backup.
-func Restore(ctx context.Context, dir string, backup io.Reader) (Contents, error) {
-	return contents(store.Restore(ctx, dir, store.Options{}, backup))
+func Restore(ctx context.Context, dir string, backup io.Reader) (BackupSummary, error) {
+	return summarize(store.Restore(ctx, dir, store.Options{}, backup))
 }
 
-func contents(m machine.Marks, err error) (Contents, error) {
+func summarize(m machine.Marks, err error) (BackupSummary, error) {
 	if err != nil {
-		return Contents{}, err
+		return BackupSummary{}, err
 	}
-	return Contents{Keys: m.Keys, Bytes: m.Bytes, Revision: m.Revision}, nil
+	return BackupSummary{Keys: m.Keys, Bytes: m.Bytes, Revision: m.Revision}, nil
 }

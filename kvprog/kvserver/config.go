@@ -16,12 +16,12 @@ import (
 
 // The values that the zero fields of a [Config] stand for.
 const (
-	DefaultLease          = 10 * time.Minute
-	DefaultIDBatch        = 1024
-	DefaultMaxClerks      = 1 << 18
-	DefaultMaxSessions    = 1 << 16
-	DefaultMaxReplyBytes  = 256 << 20
-	DefaultMaxMemoryBytes = 4 << 30
+	DefaultLease            = 10 * time.Minute
+	DefaultIDBatch          = 1024
+	DefaultMaxClerks        = 1 << 18
+	DefaultMaxSessions      = 1 << 16
+	DefaultMaxReplyBytes    = 256 << 20
+	DefaultMaxBytesInMemory = 4 << 30
 
 	DefaultElectionTimeout = 400 * time.Millisecond
 	DefaultSnapshotAfter   = 32 << 20
@@ -47,7 +47,7 @@ type Config struct {
 
 	// MaxBytes bounds the summed lengths of the live keys and values. A write
 	// that would grow them past it gets KV_NOSPACE. Zero means
-	// [DefaultMaxMemoryBytes] in memory, and no bound but the disk's with a Dir.
+	// [DefaultMaxBytesInMemory] in memory, and no bound but the disk's with a Dir.
 	MaxBytes int64
 
 	// MaxClerks and MaxSessions bound the clients that are remembered. At the
@@ -105,7 +105,7 @@ func (c *Config) resolve() error {
 		return errors.New("the election timeout must be between 20ms and 1m")
 	}
 	if c.Dir == "" {
-		c.MaxBytes = cmp.Or(c.MaxBytes, DefaultMaxMemoryBytes)
+		c.MaxBytes = cmp.Or(c.MaxBytes, DefaultMaxBytesInMemory)
 	}
 	c.MaxBytes = cmp.Or(c.MaxBytes, math.MaxInt64)
 	c.Lease = cmp.Or(c.Lease, DefaultLease)

@@ -33,9 +33,9 @@ func TestFormat1(t *testing.T) {
 	t.Run("backup", func(t *testing.T) {
 		dir, backup := t.TempDir(), must(os.Open("../../testdata/format1/backup.hapax"))
 		defer backup.Close()
-		contents := must(Restore(t.Context(), dir, backup))
+		summary := must(Restore(t.Context(), dir, backup))
 		r := start(t, Config{Dir: dir})
-		r.equal("contents", contents, Contents{Keys: 2, Bytes: 28, Revision: 6})
+		r.equal("summary", summary, BackupSummary{Keys: 2, Bytes: 28, Revision: 6})
 		r.is(kvprog.KV_BADSESSION, "")(r.slot(session, 1, 1, appending("greeting", " world")))
 		whole(r)
 	})

@@ -15,7 +15,7 @@ func ExampleRegister() {
 		Program:  0x20000001,
 		Versions: []uint32{1},
 		Addr:     netip.MustParseAddrPort("127.0.0.1:7000"),
-		Mode:     rpcbind.Off, // leave this out to use or start a portmapper
+		Mode:     rpcbind.ModeOff, // leave this out to use or start a portmapper
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -15,20 +15,20 @@ import (
 // that hangs holds up neither a server's start nor its exit.
 const systemTimeout = 10 * time.Second
 
-// A Mode says which portmapper [Register] uses. The empty Mode means Auto.
+// A Mode says which portmapper [Register] uses. The empty Mode means ModeAuto.
 type Mode string
 
 // The modes.
 const (
-	// Auto uses the system's rpcbind if one runs, and else starts a portmapper.
+	// ModeAuto uses the system's rpcbind if one runs, and else starts a portmapper.
 	// If it cannot register, the service goes unregistered and that is no error.
-	Auto Mode = "auto"
-	// System uses the system's rpcbind.
-	System Mode = "system"
-	// Embedded starts a portmapper in this process, on port 111.
-	Embedded Mode = "embedded"
-	// Off registers nothing.
-	Off Mode = "off"
+	ModeAuto Mode = "auto"
+	// ModeSystem uses the system's rpcbind.
+	ModeSystem Mode = "system"
+	// ModeEmbedded starts a portmapper in this process, on port 111.
+	ModeEmbedded Mode = "embedded"
+	// ModeOff registers nothing.
+	ModeOff Mode = "off"
 )
 
 // A Service is a program that listens on one port, over both TCP and UDP.
@@ -70,20 +70,20 @@ func (r *Registration) Close() error { return r.close() }
 // An embedded portmapper listens on the service's IP address, on loopback and,
 // if it may, on /run/rpcbind.sock. Other programs on the machine can register
 // with it until its Registration is closed. So a process with several services
-// calls Register once for each, in mode [Auto], and closes the first one last.
+// calls Register once for each, in mode [ModeAuto], and closes the first one last.
 func Register(ctx context.Context, s Service) (*Registration, error) {
 	if len(s.Versions) == 0 || !s.Addr.IsValid() || s.Addr.Port() == 0 {
 		return nil, errors.New("rpcbind: a Service needs a version, an IP address and a port")
 	}
 	s.Addr = netip.AddrPortFrom(s.Addr.Addr().Unmap(), s.Addr.Port())
 	switch s.Mode {
-	case Off:
+	case ModeOff:
 		return s.unregistered("not registered with a portmapper"), nil
-	case System:
+	case ModeSystem:
 		return advise(s.withSystem(ctx))
-	case Embedded:
+	case ModeEmbedded:
 		return advise(s.withEmbedded())
-	case Auto, "":
+	case ModeAuto, "":
 		r, err := s.withEither(ctx)
 		if err != nil {
 			return s.unregistered("not registered: " + err.Error()), nil
