@@ -30,10 +30,10 @@ func (f *logFlags) logger(w io.Writer) *slog.Logger {
 }
 
 // lastWords logs the error that ends a command, if the log is read by a program.
-func (f *logFlags) lastWords(log *slog.Logger, err error) error {
+func (f *logFlags) lastWords(cmd *cobra.Command, err error) error {
 	if err == nil || f.format != "json" {
 		return err
 	}
-	log.Error("stopping", "error", err)
+	f.logger(cmd.ErrOrStderr()).Error("stopping", "error", err)
 	return exitWith(exitFailed, nil)
 }

@@ -45,7 +45,7 @@ A reply matches by its call's program, version and procedure. Of a rule's
 matches, over all clients, it hits the first N, each with probability p.`,
 		Example: `  hapax proxy --listen 127.0.0.1:7412 --to 127.0.0.1:7411 --rule 'drop reply proc=3 first=1'`,
 		Args:    cobra.ExactArgs(0),
-		RunE:    func(cmd *cobra.Command, _ []string) error { return p.run(cmd) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return p.logs.lastWords(cmd, p.run(cmd)) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&p.listen, "listen", "127.0.0.1:7412", "the `HOST:PORT` that clients call")

@@ -71,10 +71,7 @@ SIGTERM it finishes the calls in hand and exits with 0.`,
 		Example: `  hapax serve
   hapax serve --data ./data --metrics 127.0.0.1:9411`,
 		Args: cobra.ExactArgs(0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := s.run(cmd)
-			return s.logs.lastWords(s.log, err)
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return s.logs.lastWords(cmd, s.run(cmd)) },
 	}
 	s.addFlags(cmd)
 	return cmd

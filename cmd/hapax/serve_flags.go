@@ -123,7 +123,7 @@ func (s *serve) spareDescriptors() {
 	limit := descriptorLimit()
 	if room := max(limit-forStoreAndPeers, limit/4); s.store.Dir != "" && room < s.rpc.MaxConns {
 		s.rpc.MaxConns = room
-		s.log.Warn("lowering --max-conns to leave file descriptors for the data; raise 'ulimit -n' for more", "max_conns", room, "ulimit", limit)
+		fmt.Fprintf(s.out, "at most %d connections, to leave file descriptors for the data; raise 'ulimit -n' for more\n", room)
 	}
 }
 
