@@ -32,7 +32,7 @@ type conn struct {
 	records wire.Splitter
 	crowded bool // there may be no room for another call
 
-	reserving sync.Mutex // the queue of calls in Reserve, so that a change wakes only one
+	reserving chan struct{} // the queue of calls in Reserve, so that a change wakes only one
 
 	mu         sync.Mutex
 	changed    sync.Cond
@@ -60,7 +60,7 @@ func (s *Server) accept(socket net.Conn) {
 	if _, ok := socket.LocalAddr().(*net.UnixAddr); ok {
 		c.peer.Transport = Unix
 	}
-	c.changed.L, c.records.Max = &c.mu, s.limits.recordSize
+	c.changed.L, c.records.Max, c.reserving = &c.mu, s.limits.recordSize, make(chan struct{}, 1)
 	c.out.write, c.out.wrote = c.write, c.wrote
 	if c.raw != nil {
 		c.out.try = c.raw.TryWrite
@@ -136,7 +136,7 @@ func (c *conn) finish(j *job, reply []byte) {
 // hasRoom reports whether another call may be read. The caller holds c.mu.
 func (c *conn) hasRoom() bool {
 	backlog, _ := c.out.backlog()
-	return backlog < maxBacklog && c.calls < c.server.limits.connCalls && c.args < c.server.limits.connArgs
+	return backlog < maxBacklog && c.waiting < maxWaiting && c.calls < c.server.limits.connCalls && c.args < c.server.limits.connArgs
 }
 
 // isQuiet reports whether nothing is owed to the client. The caller holds c.mu.
@@ -171,7 +171,7 @@ func (c *conn) unlockAndSettle() {
 	done := c.ended && !c.closed && backlog == 0 && c.calls == 0
 	busy := done && time.Since(c.progressed) < time.Second
 	secure, over := c.peer.TLS != nil, false
-	if held := c.partial + c.waiting + memory; held != c.held && !c.closed {
+	if held := c.partial + memory; held != c.held && !c.closed {
 		over = s.buffered.add(held-c.held) > s.limits.buffered
 		c.held = held
 	}

@@ -64,33 +64,6 @@ func (s *Server) reclaim() {
 	}
 }
 
-// addInTurn queues a large reply that no [Call.Reserve] announced, once the outbox has
-// room. A client that reads well may be owed more of them than the server buffers.
-// One that has stopped reading is not waited for.
-func (c *conn) addInTurn(reply []byte) {
-	s := c.server
-	s.results.add(len(reply))
-	defer s.results.add(-len(reply))
-	c.mu.Lock()
-	for writes, since := c.writes, time.Now(); !c.closed; {
-		if backlog, _ := c.out.backlog(); backlog < maxBacklog {
-			c.out.add(reply)
-			break
-		}
-		if c.writes != writes {
-			writes, since = c.writes, time.Now()
-		} else if time.Since(since) >= stallTime && s.results.load() > s.limits.buffered {
-			c.mu.Unlock()
-			c.abandon("closing a stalled connection to free memory", fmt.Errorf("replies hold over %d bytes", s.limits.buffered))
-			return
-		}
-		wake := time.AfterFunc(stallTime, c.changed.Broadcast)
-		c.changed.Wait()
-		wake.Stop()
-	}
-	c.mu.Unlock()
-}
-
 // noteRead records the state in which a read has left the connection. Only
 // beginning or finishing a record is progress, so trickling bytes gains nothing.
 func (c *conn) noteRead(now time.Time, finishedRecord bool) {

@@ -59,7 +59,7 @@ func limitsOf(s *Server) limits {
 	l.datagramResults = max(datagramReply-wire.SuccessSize, 0)
 	l.streamResults = max(l.recordSize, DefaultMaxRecord) - wire.SuccessSize
 	l.connCalls, l.connArgs = max(l.calls/4, 1), max(l.buffered/16, 1)
-	l.reservations = max(l.buffered/4/l.streamResults, 1) // results are copied on their way
+	l.reservations = max(l.buffered/4/DefaultMaxRecord, 1) // results are copied on their way
 	return l
 }
 

@@ -1,19 +1,29 @@
 package oncrpc
 
+import (
+	"fmt"
+	"time"
+)
+
 const (
 	// maxReserved is how many bytes of results one connection's calls may be making
 	// before the next has to wait.
 	maxReserved = 1 << 20
 	// waitingCall is about what the goroutine and the job of a waiting call cost.
 	waitingCall = 16 << 10
+	// maxWaiting is what a connection's waiting calls may cost before it is left unread.
+	maxWaiting = 1 << 20
+	// maxFewWaiting is what they may cost however many calls of other connections wait.
+	maxFewWaiting = 64 << 10
 )
 
 // Reserve waits until the client is ready for n bytes of results. A detached handler
 // calls it before it fetches more than 16 KiB of them, so that a client which asks
 // for much and reads slowly is owed no more than it can take. Hold no lock meanwhile.
 //
-// It reports false if the connection has closed. The room lasts until the handler
-// returns or reserves again. On UDP, and before [Call.Detach], it does not wait.
+// It reports false if the connection has closed or too many calls wait, and the handler
+// should then refuse the call. The room lasts until the handler returns or reserves
+// again. On UDP, and before [Call.Detach], it does not wait.
 func (c *Call) Reserve(n int) bool {
 	j := c.job
 	if j == nil || j.conn == nil {
@@ -29,30 +39,30 @@ func (c *Call) Reserve(n int) bool {
 // reserve waits for the client, and only then for the server. So the server's
 // reservations are held by calls that are at work, and never by a stalled client.
 func (c *conn) reserve(j *job, n int) bool {
-	cost := waitingCall + len(j.message)
+	s, cost := c.server, waitingCall+len(j.message)
 	c.mu.Lock()
 	c.waiting += cost
-	c.unlockAndSettle()
+	few := c.waiting <= maxFewWaiting
+	c.mu.Unlock()
 
-	c.reserving.Lock()
-	defer c.reserving.Unlock()
-	if c.await(c.wantsResults) {
-		select {
-		case c.server.reservations <- struct{}{}:
-			j.reserved = n
-		case <-c.server.ctx.Done():
+	if crowded := s.results.add(cost) > s.limits.buffered; crowded && !few {
+		s.log.Warn("too many calls wait for their clients to take large replies; refusing more", "peer", j.Peer.String())
+	} else {
+		c.reserving <- struct{}{}
+		defer func() { <-c.reserving }()
+		if c.await(func() bool { return c.reserved < maxReserved }) && c.whenClientIsReady(s.limits.buffered/2, func() {}) {
+			select {
+			case s.reservations <- struct{}{}:
+				j.reserved = n
+			case <-s.ctx.Done():
+			}
 		}
 	}
+	s.results.add(-cost)
 	c.mu.Lock()
 	c.waiting, c.reserved = c.waiting-cost, c.reserved+j.reserved
 	c.unlockAndSettle()
 	return j.reserved > 0
-}
-
-// wantsResults reports whether another call may make large results. The caller holds c.mu.
-func (c *conn) wantsResults() bool {
-	backlog, _ := c.out.backlog()
-	return backlog < maxBacklog && c.reserved < maxReserved
 }
 
 func (c *conn) unreserve(j *job) {
@@ -63,4 +73,38 @@ func (c *conn) unreserve(j *job) {
 	c.reserved, j.reserved = c.reserved-j.reserved, 0
 	c.unlockAndSettle()
 	<-c.server.reservations
+}
+
+// addInTurn queues a large reply that no [Call.Reserve] announced, once the outbox has
+// room. A client that reads well may be owed more of them than the server buffers.
+func (c *conn) addInTurn(reply []byte) {
+	s := c.server
+	s.results.add(len(reply))
+	defer s.results.add(-len(reply))
+	c.whenClientIsReady(s.limits.buffered, func() { c.out.add(reply) })
+}
+
+// whenClientIsReady runs then, under c.mu, once the outbox has room, and reports false
+// if the connection closes first. It closes one that has stopped reading, if the
+// calls that wait for all clients hold over limit bytes.
+func (c *conn) whenClientIsReady(limit int, then func()) bool {
+	c.mu.Lock()
+	for writes, since := c.writes, time.Now(); !c.closed; {
+		if backlog, _ := c.out.backlog(); backlog < maxBacklog {
+			then()
+			c.mu.Unlock()
+			return true
+		}
+		if c.writes != writes {
+			writes, since = c.writes, time.Now()
+		} else if time.Since(since) >= stallTime && c.server.results.load() > limit {
+			break
+		}
+		wake := time.AfterFunc(stallTime, c.changed.Broadcast)
+		c.changed.Wait()
+		wake.Stop()
+	}
+	c.mu.Unlock()
+	c.abandon("closing a stalled connection to free memory", fmt.Errorf("waiting replies hold over %d bytes", limit))
+	return false
 }

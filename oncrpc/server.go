@@ -48,9 +48,9 @@ type Server struct {
 
 	// MaxBuffered bounds the bytes of unfinished records and unsent replies. Past it
 	// the connections that have been stalled longest are closed. The arguments of
-	// detached calls may take as much again, and past that Detach fails. So may their
-	// results, if handlers use [Call.Reserve]. If they do not, then past that a
-	// connection that takes no reply for a second is closed.
+	// detached calls may take as much again, and past that Detach fails. So may the
+	// calls that wait for clients to take large replies; near that, a connection that
+	// takes none for a second is closed, and past it [Call.Reserve] fails.
 	MaxBuffered int
 
 	// IdleTimeout closes a connection that has had no call for so long.
@@ -88,7 +88,7 @@ type Server struct {
 	workers  workers
 	calls    gauge // detached calls
 	args     gauge // the bytes of their arguments
-	results  gauge // the bytes of their replies that wait for room in an outbox
+	results  gauge // the memory of those that wait for room in an outbox
 	buffered gauge
 
 	reservations chan struct{} // a token for each call that has reserved room

@@ -76,7 +76,7 @@ func (r *responder) withRoom(call *oncrpc.Call, try func(room int) kvprog.KVStat
 		if status := try(room); status != kvprog.KV_USE_TCP || room == call.MaxReply {
 			return status
 		}
-		room = min(2*int(r.result.Number), call.MaxReply) // the value may grow meanwhile
+		room = min(2*max(int(r.result.Number), room), call.MaxReply) // the value may grow meanwhile
 		if !call.Reserve(room) {
 			return kvprog.KV_UNAVAILABLE
 		}
