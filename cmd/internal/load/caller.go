@@ -1,7 +1,6 @@
 package load
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -31,10 +30,8 @@ type caller struct {
 
 func newCaller(r *run, client *kvprog.Client, index int) *caller {
 	number := r.FirstClient + index
-	return &caller{run: r, client: client, number: number, random: rand.New(rand.NewPCG(r.Seed, uint64(number))), value: filler(r.ValueSize)}
+	return &caller{run: r, client: client, number: number, random: rand.New(rand.NewPCG(r.Seed, uint64(number))), value: r.filler}
 }
-
-func filler(size int) []byte { return bytes.Repeat([]byte{'.'}, size) }
 
 func (c *caller) call(ctx context.Context, next schedule) {
 	pick := c.Mix.picker(c.random)
@@ -69,7 +66,7 @@ func (c *caller) choose(kind history.Kind) history.Op {
 		if c.History != nil { // values that differ show a write that ran twice
 			c.writes++
 			mark := fmt.Appendf(nil, "[%d.%d]", c.number, c.writes)
-			c.value = append(mark, filler(max(c.ValueSize-len(mark), 0))...)
+			c.value = append(mark, c.filler[min(len(mark), c.ValueSize):]...)
 			op.Value = string(c.value)
 		}
 	}

@@ -3,6 +3,7 @@
 package load
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -90,8 +91,9 @@ func Run(ctx context.Context, config Config) (*Result, error) {
 
 type run struct {
 	Config
-	keys  []string
-	tally *tally
+	keys   []string
+	filler []byte // a value, shared by all callers
+	tally  *tally
 }
 
 func newRun(c Config) *run {
@@ -106,7 +108,7 @@ func newRun(c Config) *run {
 		c.Prefix = defaultPrefix + rand.Text()[:10] + "/"
 	}
 	c.Prefix = cmp.Or(c.Prefix, defaultPrefix)
-	r := &run{Config: c, tally: newTally()}
+	r := &run{Config: c, filler: bytes.Repeat([]byte{'.'}, c.ValueSize), tally: newTally()}
 	for i := range cmp.Or(c.Keys, DefaultKeys) {
 		r.keys = append(r.keys, fmt.Sprint(r.Prefix, i))
 	}
@@ -131,14 +133,13 @@ func (r *run) prepare(ctx context.Context) error {
 	if r.History != nil || r.Mix[history.Get] == 0 {
 		return nil
 	}
-	value := filler(r.ValueSize)
 	puts, ctx := errgroup.WithContext(ctx)
 	puts.SetLimit(dialer.Slots)
 	for _, key := range r.keys {
 		puts.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 			defer cancel()
-			_, err := client.Put(ctx, key, value)
+			_, err := client.Put(ctx, key, r.filler)
 			return err
 		})
 	}

@@ -58,6 +58,16 @@ func TestStallCountsAgainstEveryCallThatWasDue(t *testing.T) {
 	}
 }
 
+func TestStallThatOutlastsTheRunCounts(t *testing.T) {
+	config := serve(t, func() error { time.Sleep(250 * time.Millisecond); return nil })
+	config.Rate, config.Duration = 1000, 200*time.Millisecond
+	result, err := Run(t.Context(), config)
+	check(t, err)
+	if result.Calls+result.Missed != 200 || result.Missed < 198 || result.Latency.P50 < 95e3 || result.Latency.P50 > 110e3 {
+		t.Errorf("200 calls were due, evenly over the stall, yet:\n%v", result)
+	}
+}
+
 func TestRateHoldsCallsBack(t *testing.T) {
 	config := serve(t, func() error { return nil })
 	config.Rate, config.Duration, config.Depth = 100, 200*time.Millisecond, 4

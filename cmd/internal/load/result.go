@@ -20,6 +20,7 @@ type Result struct {
 	Statuses   map[string]int64 `json:"statuses"`
 	Unknown    int64            `json:"unknown"` // writes that may have run
 	Failed     int64            `json:"failed"`
+	Missed     int64            `json:"missed"` // due at a fixed rate, and not begun by the end
 	FirstError string           `json:"first_error,omitempty"`
 
 	Retransmissions uint64 `json:"retransmissions"`
@@ -27,7 +28,7 @@ type Result struct {
 	Redials         uint64 `json:"redials"`
 	Failovers       uint64 `json:"failovers"`
 
-	// Latency counts every call, those that timed out too.
+	// Latency counts every call, those that timed out or were missed too.
 	Latency   Latency  `json:"latency_us"`
 	Histogram []Bucket `json:"histogram"`
 }
@@ -75,6 +76,13 @@ func (t *tally) add(latency time.Duration, err error) {
 		t.counts.Failed++
 	}
 	t.counts.FirstError = cmp.Or(t.counts.FirstError, err.Error())
+}
+
+func (t *tally) miss(late time.Duration, calls int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.latency.RecordValues(int64(min(late, longestLatency)), calls)
+	t.counts.Missed += calls
 }
 
 func (t *tally) answered() int64 {

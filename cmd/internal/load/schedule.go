@@ -30,11 +30,11 @@ func (r *run) schedule(ctx context.Context, began time.Time) schedule {
 func (r *run) pace(ctx context.Context, began time.Time, arrivals chan<- time.Time) {
 	defer close(arrivals)
 	for n := int64(1); r.Calls == 0 || n <= r.Calls; n++ {
-		offset := time.Duration(float64(n) / float64(r.Rate) * float64(time.Second))
-		if r.Duration > 0 && max(offset, time.Since(began)) > r.Duration {
+		if r.Duration > 0 && max(r.offset(n), time.Since(began)) > r.Duration {
+			r.missFrom(n)
 			return
 		}
-		due := began.Add(offset)
+		due := began.Add(r.offset(n))
 		for time.Until(due) > 0 && ctx.Err() == nil {
 			sleep(time.Until(due))
 		}
@@ -43,5 +43,22 @@ func (r *run) pace(ctx context.Context, began time.Time, arrivals chan<- time.Ti
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// offset is when the nth call is due.
+func (r *run) offset(n int64) time.Duration {
+	return time.Duration(float64(n) / float64(r.Rate) * float64(time.Second))
+}
+
+// missFrom counts the calls from the nth on that were due when the run ended, as late
+// as they were then. Otherwise a stall that lasts to the end would not show.
+func (r *run) missFrom(n int64) {
+	last := int64(r.Duration.Seconds() * float64(r.Rate))
+	if r.Calls > 0 {
+		last = min(last, r.Calls)
+	}
+	for step := (last-n)/10_000 + 1; n <= last; n += step {
+		r.tally.miss(r.Duration-r.offset(n), min(step, last-n+1))
 	}
 }

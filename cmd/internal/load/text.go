@@ -25,6 +25,9 @@ func (r *Result) String() string {
 		fmt.Fprintf(&text, "  %s %s", status, humanize.Comma(r.Statuses[status]))
 	}
 	fmt.Fprintf(&text, "\nnetwork   retransmissions %d  retries %d  redials %d  failovers %d\n", r.Retransmissions, r.Retries, r.Redials, r.Failovers)
+	if r.Missed > 0 {
+		fmt.Fprintf(&text, "missed    %s calls were due and had not begun at the end\n", humanize.Comma(r.Missed))
+	}
 	if r.FirstError != "" {
 		fmt.Fprintf(&text, "errors    unknown %d  failed %d  first: %s\n", r.Unknown, r.Failed, terminal.Safe(r.FirstError))
 	}
