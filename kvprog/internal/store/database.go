@@ -71,8 +71,13 @@ func (d *directory) openDatabase(name string, mode openMode) (*database, error) 
 			return nil, d.failToRead(fmt.Errorf("the write-ahead log (*.log) is missing from %s", name))
 		}
 	}
+	options := d.pebbleOptions(mode)
+	keeper := &logKeeper{FS: options.FS}
+	options.FS = keeper
 	err := d.failure.await(func() (err error) {
-		db.DB, err = pebble.Open(db.path, d.pebbleOptions(mode))
+		if db.DB, err = pebble.Open(db.path, options); err == nil {
+			keeper.release()
+		}
 		return err
 	})
 	if err != nil {

@@ -113,7 +113,10 @@ func (s *Snapshot) WriteBackup(w io.Writer) error { return s.dir.writeBackup(w, 
 // Release implements [View].
 func (s *Snapshot) Release() {
 	if s.users.Add(-1) == 0 {
-		s.state.Close()
-		s.db.snapshots.Done()
+		// Closing waits for Pebble's manifest, and so for ever if a write to that has failed.
+		go func() {
+			s.state.Close()
+			s.db.snapshots.Done()
+		}()
 	}
 }
