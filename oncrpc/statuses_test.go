@@ -105,7 +105,7 @@ func FuzzServer(f *testing.F) {
 	dial := r.listenOnPipes()
 	pipe := dial()
 	f.Fuzz(func(t *testing.T, call []byte) {
-		if parsed, err := wire.ParseCall(call); err == nil && parsed.Procedure >= procPanic && parsed.Procedure <= procLateZeros ||
+		if parsed, err := wire.ParseCall(call); err == nil && parsed.Procedure >= procPanic && parsed.Procedure <= procReserve ||
 			bytes.Contains(call, []byte("the end")) {
 			t.Skip()
 		}
