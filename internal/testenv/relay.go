@@ -9,16 +9,16 @@ import (
 	"testing"
 )
 
-var portBase, portsTaken = rand.Uint32N(8000), new(atomic.Uint32)
+var portBase, portsTaken = rand.Uint32N(4000), new(atomic.Uint32)
 
 // LastingAddress returns a free loopback address for a server that must be named
 // before it starts, or comes and goes. Systems give no client a port this low.
-// Tests in other processes are kept off it by a listener on the port 10,000 higher.
+// Tests in other processes are kept off it by a listener on the port 6,000 higher.
 func LastingAddress(t testing.TB) string {
 	t.Helper()
 	for range 100 {
-		port := 2000 + (portBase+portsTaken.Add(1))%8000
-		claim, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+10000))
+		port := 2000 + (portBase+portsTaken.Add(1))%4000
+		claim, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+6000))
 		if err != nil {
 			continue
 		}
