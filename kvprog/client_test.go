@@ -160,7 +160,7 @@ func TestAbsentServerFailsAtOnce(t *testing.T) {
 func TestClientOutlastsARestart(t *testing.T) {
 	eachScheme(t, func(t *testing.T, scheme kvprog.Scheme, network string) {
 		r := newRig(t, kvserver.Config{})
-		n := r.node()
+		n := r.nodeAt(testenv.LastingAddress(t), &oncrpc.Server{})
 		c := dial(t, eager(scheme), network, n.address)
 		mustAppend(t, c, "a")
 		n.Close()

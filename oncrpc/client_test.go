@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
@@ -122,7 +123,7 @@ func TestARedialResendsFromTheSamePort(t *testing.T) {
 
 func TestACallOutlastsARestartOfItsServer(t *testing.T) {
 	for _, network := range []string{"udp", "tcp"} {
-		r := start(t, &oncrpc.Server{})
+		r := newRig(t, &oncrpc.Server{}).listen(testenv.LastingAddress(t))
 		c := r.client(network, oncrpc.Dialer{Retransmit: time.Millisecond})
 		must(t, <-expectEcho(bounded(t), c, ""))
 		must(t, r.Shutdown(bounded(t)))
@@ -135,6 +136,16 @@ func TestACallOutlastsARestartOfItsServer(t *testing.T) {
 		done := expectEcho(bounded(t), c, "")
 		newRig(t, &oncrpc.Server{}).listen(r.address[network])
 		must(t, <-done)
+	}
+}
+
+func TestCloseFreesThePortAtOnce(t *testing.T) {
+	address := testenv.LastingAddress(t)
+	for range 20 {
+		r := newRig(t, &oncrpc.Server{}).listen(address)
+		r.dial("udp").ping()
+		r.dial("tcp").ping()
+		r.Close()
 	}
 }
 

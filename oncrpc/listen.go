@@ -56,13 +56,12 @@ func (s *Server) ListenAndServe(address string) error {
 // Serve answers the calls on each TCP or unix connection that l accepts, and
 // closes l when it returns. After Shutdown or Close it returns [ErrServerClosed].
 func (s *Server) Serve(l net.Listener) error {
-	if !s.begin() {
-		l.Close()
+	port := s.begin(l)
+	if port == nil {
 		return ErrServerClosed
 	}
-	defer s.open.Done()
-	defer l.Close()
-	defer context.AfterFunc(s.draining, func() { l.Close() })()
+	defer s.end(port)
+	defer context.AfterFunc(s.draining, port.close)()
 
 	for pause := time.Duration(0); ; {
 		socket, err := l.Accept()

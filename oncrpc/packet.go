@@ -24,15 +24,16 @@ var longAgo = time.Unix(1, 0)
 // ServePacket answers the calls that arrive on a UDP socket, and closes it when
 // it returns. After Shutdown or Close it returns [ErrServerClosed].
 func (s *Server) ServePacket(conn net.PacketConn) error {
-	if !s.begin() {
-		conn.Close()
+	port := s.begin(conn)
+	if port == nil {
 		return ErrServerClosed
 	}
-	defer s.open.Done()
-	defer conn.Close()
+	defer s.end(port)
 	growReceiveBuffer(conn)
 	socket, err := datagram.New(conn, !s.DisableGSO)
-	if err != nil {
+	if err != nil && s.isDraining() {
+		return ErrServerClosed // Close has taken the socket
+	} else if err != nil {
 		return err
 	}
 	cores := runtime.GOMAXPROCS(0)
@@ -40,7 +41,6 @@ func (s *Server) ServePacket(conn net.PacketConn) error {
 	p.ctx, p.fail = context.WithCancelCause(s.draining)
 	defer p.fail(nil)
 	defer context.AfterFunc(p.ctx, func() { conn.SetReadDeadline(longAgo) })()
-	defer context.AfterFunc(s.ctx, func() { conn.Close() })()
 
 	// Readers share one socket: SO_REUSEPORT would let a second server take half the calls.
 	for i := range cores {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/netip"
 	"slices"
@@ -95,6 +96,7 @@ type Server struct {
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
+	ports []*port
 	loops []*loop
 	open  sync.WaitGroup // sockets and workers; added to under mu, or by one that is counted
 }
@@ -157,17 +159,31 @@ func (s *Server) init() {
 	})
 }
 
-// begin counts a listening socket among those that Shutdown waits for. It
-// reports false if it is too late.
-func (s *Server) begin() bool {
+// A port is a listening socket. Every call of close returns only once it is free.
+type port struct{ close func() }
+
+// begin counts a listening socket among those that Shutdown waits for, until end.
+// If it is too late, it closes the socket and returns nil.
+func (s *Server) begin(socket io.Closer) *port {
 	s.init()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.isDraining() {
-		return false
+		socket.Close()
+		return nil
 	}
+	p := &port{sync.OnceFunc(func() { socket.Close() })}
+	s.ports = append(s.ports, p)
 	s.open.Add(1)
-	return true
+	return p
+}
+
+func (s *Server) end(p *port) {
+	p.close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ports = slices.DeleteFunc(s.ports, func(other *port) bool { return other == p })
+	s.open.Done()
 }
 
 func (s *Server) isDraining() bool { return s.draining.Err() != nil }
@@ -203,6 +219,12 @@ func (s *Server) Shutdown(ctx context.Context) error {
 func (s *Server) Close() error {
 	s.stopReading()
 	s.cancel()
+	s.mu.Lock()
+	ports := slices.Clone(s.ports)
+	s.mu.Unlock()
+	for _, p := range ports {
+		p.close()
+	}
 	for _, c := range s.connections() {
 		c.close()
 	}
