@@ -20,6 +20,14 @@ func Missing(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
+// Long skips a test that takes too long for every run, unless HAPAX_LONG=1.
+func Long(t testing.TB) {
+	t.Helper()
+	if os.Getenv("HAPAX_LONG") != "1" {
+		t.Skip("this test is long; HAPAX_LONG=1 runs it")
+	}
+}
+
 // Tool returns the path of a program.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
