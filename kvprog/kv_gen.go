@@ -39,6 +39,13 @@ func (v *KVKey) DecodeXDR(d *xdr.Decoder) {
 	*v = KVKey(d.String(KV_MAX_KEY))
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v KVKey) SizeXDR() int {
+	n := 4
+	n += (len(v) + 3) &^ 3
+	return n
+}
+
 // KVValue is the typedef kv_value, of length at most KV_MAX_VALUE.
 type KVValue []byte
 
@@ -50,6 +57,13 @@ func (v KVValue) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *KVValue) DecodeXDR(d *xdr.Decoder) {
 	*v = d.Opaque(KV_MAX_VALUE)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v KVValue) SizeXDR() int {
+	n := 4
+	n += (len(v) + 3) &^ 3
+	return n
 }
 
 // KVVerifier is the typedef kv_verifier.
@@ -65,6 +79,11 @@ func (v *KVVerifier) DecodeXDR(d *xdr.Decoder) {
 	d.FixedOpaque(v[:])
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVVerifier) SizeXDR() int {
+	return 8
+}
+
 // KVSessionID is the typedef kv_session_id.
 type KVSessionID [16]byte
 
@@ -76,6 +95,11 @@ func (v *KVSessionID) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *KVSessionID) DecodeXDR(d *xdr.Decoder) {
 	d.FixedOpaque(v[:])
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVSessionID) SizeXDR() int {
+	return 16
 }
 
 // KVStatus is the enum kv_status.
@@ -158,6 +182,11 @@ func (v *KVStatus) DecodeXDR(d *xdr.Decoder) {
 	*v = KVStatus(d.Int32())
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v KVStatus) SizeXDR() int {
+	return 4
+}
+
 // KVEntry is the struct kv_entry.
 //
 // Every change gives its key a revision above all that the key has had,
@@ -178,6 +207,13 @@ func (v *KVEntry) EncodeXDR(e *xdr.Encoder) {
 func (v *KVEntry) DecodeXDR(d *xdr.Decoder) {
 	v.Revision = d.Uint64()
 	v.Value.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVEntry) SizeXDR() int {
+	n := 8
+	n += v.Value.SizeXDR()
+	return n
 }
 
 // KVResult is the union kv_result.
@@ -206,6 +242,16 @@ func (v *KVResult) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVResult) SizeXDR() int {
+	n := 4
+	switch v.Status {
+	case KV_OK:
+		n += v.Entry.SizeXDR()
+	}
+	return n
+}
+
 // KVPair is the struct kv_pair.
 //
 // PUT replaces the value. APPEND extends it; a missing key counts as empty.
@@ -224,6 +270,14 @@ func (v *KVPair) EncodeXDR(e *xdr.Encoder) {
 func (v *KVPair) DecodeXDR(d *xdr.Decoder) {
 	v.Key.DecodeXDR(d)
 	v.Value.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVPair) SizeXDR() int {
+	n := 0
+	n += v.Key.SizeXDR()
+	n += v.Value.SizeXDR()
+	return n
 }
 
 // KVCreateArgs is the struct kv_create_args.
@@ -250,6 +304,14 @@ func (v *KVCreateArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Verifier.DecodeXDR(d)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVCreateArgs) SizeXDR() int {
+	n := 8
+	n += v.Key.SizeXDR()
+	n += v.Value.SizeXDR()
+	return n
+}
+
 // KVSwapArgs is the struct kv_swap_args.
 //
 // Compare and swap. Revision 0 stands for a missing key.
@@ -273,6 +335,14 @@ func (v *KVSwapArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Revision = d.Uint64()
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVSwapArgs) SizeXDR() int {
+	n := 8
+	n += v.Key.SizeXDR()
+	n += v.Value.SizeXDR()
+	return n
+}
+
 // KVListArgs is the struct kv_list_args.
 //
 // Keys that start with prefix and sort bytewise above after. Limit 0: the most.
@@ -294,6 +364,14 @@ func (v *KVListArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Prefix.DecodeXDR(d)
 	v.After.DecodeXDR(d)
 	v.Limit = d.Uint32()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVListArgs) SizeXDR() int {
+	n := 4
+	n += v.Prefix.SizeXDR()
+	n += v.After.SizeXDR()
+	return n
 }
 
 // KVPage is the struct kv_page.
@@ -323,6 +401,15 @@ func (v *KVPage) DecodeXDR(d *xdr.Decoder) {
 	v.More = d.Bool()
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVPage) SizeXDR() int {
+	n := 8
+	for i := range v.Keys {
+		n += v.Keys[i].SizeXDR()
+	}
+	return n
+}
+
 // KVListResult is the union kv_list_result.
 // Only the field that Status selects is encoded.
 type KVListResult struct {
@@ -347,6 +434,16 @@ func (v *KVListResult) DecodeXDR(d *xdr.Decoder) {
 	case KV_OK:
 		v.Page.DecodeXDR(d)
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVListResult) SizeXDR() int {
+	n := 4
+	switch v.Status {
+	case KV_OK:
+		n += v.Page.SizeXDR()
+	}
+	return n
 }
 
 // KVIDResult is the union kv_id_result.
@@ -377,6 +474,16 @@ func (v *KVIDResult) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVIDResult) SizeXDR() int {
+	n := 4
+	switch v.Status {
+	case KV_OK:
+		n += 8
+	}
+	return n
+}
+
 // KVCounter is the struct kv_counter.
 type KVCounter struct {
 	Name  string
@@ -393,6 +500,13 @@ func (v *KVCounter) EncodeXDR(e *xdr.Encoder) {
 func (v *KVCounter) DecodeXDR(d *xdr.Decoder) {
 	v.Name = d.String(64)
 	v.Value = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVCounter) SizeXDR() int {
+	n := 12
+	n += (len(v.Name) + 3) &^ 3
+	return n
 }
 
 // KVStats is the struct kv_stats.
@@ -422,6 +536,15 @@ func (v *KVStats) DecodeXDR(d *xdr.Decoder) {
 	for i := range v.Counters {
 		v.Counters[i].DecodeXDR(d)
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVStats) SizeXDR() int {
+	n := 12
+	for i := range v.Counters {
+		n += v.Counters[i].SizeXDR()
+	}
+	return n
 }
 
 // KVOp is the enum kv_op.
@@ -469,6 +592,11 @@ func (v KVOp) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *KVOp) DecodeXDR(d *xdr.Decoder) {
 	*v = KVOp(d.Int32())
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v KVOp) SizeXDR() int {
+	return 4
 }
 
 // KVWrite is the union kv_write.
@@ -523,6 +651,25 @@ func (v *KVWrite) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVWrite) SizeXDR() int {
+	n := 4
+	switch v.Op {
+	case KV_OP_NONE:
+	case KV_OP_PUT:
+		n += v.Put.SizeXDR()
+	case KV_OP_APPEND:
+		n += v.Append.SizeXDR()
+	case KV_OP_DELETE:
+		n += v.Key.SizeXDR()
+	case KV_OP_CREATE:
+		n += v.Create.SizeXDR()
+	case KV_OP_SWAP:
+		n += v.Swap.SizeXDR()
+	}
+	return n
+}
+
 // KVClerk is the struct kv_clerk.
 //
 // A clerk picks a random id and makes one call at a time. seq starts at 1,
@@ -548,6 +695,11 @@ func (v *KVClerk) DecodeXDR(d *xdr.Decoder) {
 	v.Ack = d.Uint64()
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVClerk) SizeXDR() int {
+	return 24
+}
+
 // KVClerkGetArgs is the struct kv_clerk_get_args.
 type KVClerkGetArgs struct {
 	Clerk KVClerk
@@ -566,6 +718,13 @@ func (v *KVClerkGetArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Key.DecodeXDR(d)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVClerkGetArgs) SizeXDR() int {
+	n := 24
+	n += v.Key.SizeXDR()
+	return n
+}
+
 // KVClerkWriteArgs is the struct kv_clerk_write_args.
 type KVClerkWriteArgs struct {
 	Clerk KVClerk
@@ -582,6 +741,13 @@ func (v *KVClerkWriteArgs) EncodeXDR(e *xdr.Encoder) {
 func (v *KVClerkWriteArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Clerk.DecodeXDR(d)
 	v.Write.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVClerkWriteArgs) SizeXDR() int {
+	n := 24
+	n += v.Write.SizeXDR()
+	return n
 }
 
 // KVSession is the struct kv_session.
@@ -605,6 +771,11 @@ func (v *KVSession) DecodeXDR(d *xdr.Decoder) {
 	v.ID.DecodeXDR(d)
 	v.Slots = d.Uint32()
 	v.LeaseMs = d.Uint32()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVSession) SizeXDR() int {
+	return 24
 }
 
 // KVSessionResult is the union kv_session_result.
@@ -633,6 +804,16 @@ func (v *KVSessionResult) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVSessionResult) SizeXDR() int {
+	n := 4
+	switch v.Status {
+	case KV_OK:
+		n += 24
+	}
+	return n
+}
+
 // KVSlotWriteArgs is the struct kv_slot_write_args.
 //
 // Slots count from 0. A slot's first write has seq 1, and each next one more.
@@ -657,6 +838,13 @@ func (v *KVSlotWriteArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Slot = d.Uint32()
 	v.Seq = d.Uint64()
 	v.Write.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *KVSlotWriteArgs) SizeXDR() int {
+	n := 28
+	n += v.Write.SizeXDR()
+	return n
 }
 
 // KV_PROG is the number of the program.
@@ -690,6 +878,64 @@ type KVV1Server interface {
 	KVList(ctx context.Context, call *oncrpc.Call, arg KVListArgs) (KVListResult, error)
 	KVNextID(ctx context.Context, call *oncrpc.Call) (KVIDResult, error)
 	KVStats(ctx context.Context, call *oncrpc.Call) (KVStats, error)
+}
+
+// UnimplementedKVV1Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [KVV1Server] that implements only some.
+type UnimplementedKVV1Server struct{}
+
+// KVGet returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVGet(ctx context.Context, call *oncrpc.Call, arg KVKey) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVPut returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVPut(ctx context.Context, call *oncrpc.Call, arg KVPair) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVAppend returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVAppend(ctx context.Context, call *oncrpc.Call, arg KVPair) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVDelete returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVDelete(ctx context.Context, call *oncrpc.Call, arg KVKey) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVCreate returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVCreate(ctx context.Context, call *oncrpc.Call, arg KVCreateArgs) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVSwap returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVSwap(ctx context.Context, call *oncrpc.Call, arg KVSwapArgs) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVList returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVList(ctx context.Context, call *oncrpc.Call, arg KVListArgs) (KVListResult, error) {
+	var res KVListResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVNextID returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVNextID(ctx context.Context, call *oncrpc.Call) (KVIDResult, error) {
+	var res KVIDResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVStats returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV1Server) KVStats(ctx context.Context, call *oncrpc.Call) (KVStats, error) {
+	var res KVStats
+	return res, oncrpc.ErrProcUnavail
 }
 
 // NewKVV1Handler returns the handler for version KV_V1 of KV_PROG.
@@ -891,6 +1137,22 @@ type KVV2Server interface {
 	KVClerkWrite(ctx context.Context, call *oncrpc.Call, arg KVClerkWriteArgs) (KVResult, error)
 }
 
+// UnimplementedKVV2Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [KVV2Server] that implements only some.
+type UnimplementedKVV2Server struct{}
+
+// KVClerkGet returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV2Server) KVClerkGet(ctx context.Context, call *oncrpc.Call, arg KVClerkGetArgs) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVClerkWrite returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV2Server) KVClerkWrite(ctx context.Context, call *oncrpc.Call, arg KVClerkWriteArgs) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
 // NewKVV2Handler returns the handler for version KV_V2 of KV_PROG.
 // Arguments that do not decode are refused before a method of s runs.
 func NewKVV2Handler(s KVV2Server) oncrpc.Handler {
@@ -978,6 +1240,40 @@ type KVV3Server interface {
 	KVSessionOpen(ctx context.Context, call *oncrpc.Call, arg uint32) (KVSessionResult, error)
 	KVSessionRenew(ctx context.Context, call *oncrpc.Call, arg KVSessionID) (KVStatus, error)
 	KVSessionClose(ctx context.Context, call *oncrpc.Call, arg KVSessionID) (KVStatus, error)
+}
+
+// UnimplementedKVV3Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [KVV3Server] that implements only some.
+type UnimplementedKVV3Server struct{}
+
+// KVSessionGet returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV3Server) KVSessionGet(ctx context.Context, call *oncrpc.Call, arg KVKey) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVSessionWrite returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV3Server) KVSessionWrite(ctx context.Context, call *oncrpc.Call, arg KVSlotWriteArgs) (KVResult, error) {
+	var res KVResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVSessionOpen returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV3Server) KVSessionOpen(ctx context.Context, call *oncrpc.Call, arg uint32) (KVSessionResult, error) {
+	var res KVSessionResult
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVSessionRenew returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV3Server) KVSessionRenew(ctx context.Context, call *oncrpc.Call, arg KVSessionID) (KVStatus, error) {
+	var res KVStatus
+	return res, oncrpc.ErrProcUnavail
+}
+
+// KVSessionClose returns [oncrpc.ErrProcUnavail].
+func (UnimplementedKVV3Server) KVSessionClose(ctx context.Context, call *oncrpc.Call, arg KVSessionID) (KVStatus, error) {
+	var res KVStatus
+	return res, oncrpc.ErrProcUnavail
 }
 
 // NewKVV3Handler returns the handler for version KV_V3 of KV_PROG.
@@ -1101,4 +1397,27 @@ func (c *KVV3Client) KVSessionClose(ctx context.Context, arg KVSessionID) (KVSta
 	var res KVStatus
 	err := c.rpc.Call(ctx, c.proc(KV_SESSION_CLOSE), arg.EncodeXDR, res.DecodeXDR)
 	return res, err
+}
+
+// KVProgProcedures names the procedures of KV_PROG, for logs and metrics.
+var KVProgProcedures = map[oncrpc.Proc]string{
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_NULL}:          "KV_NULL",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_GET}:           "KV_GET",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_PUT}:           "KV_PUT",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_APPEND}:        "KV_APPEND",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_DELETE}:        "KV_DELETE",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_CREATE}:        "KV_CREATE",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_SWAP}:          "KV_SWAP",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_LIST}:          "KV_LIST",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_NEXT_ID}:       "KV_NEXT_ID",
+	{Program: KV_PROG, Version: KV_V1, Procedure: KV_STATS}:         "KV_STATS",
+	{Program: KV_PROG, Version: KV_V2, Procedure: KV_CLERK_NULL}:    "KV_CLERK_NULL",
+	{Program: KV_PROG, Version: KV_V2, Procedure: KV_CLERK_GET}:     "KV_CLERK_GET",
+	{Program: KV_PROG, Version: KV_V2, Procedure: KV_CLERK_WRITE}:   "KV_CLERK_WRITE",
+	{Program: KV_PROG, Version: KV_V3, Procedure: KV_SESSION_NULL}:  "KV_SESSION_NULL",
+	{Program: KV_PROG, Version: KV_V3, Procedure: KV_SESSION_GET}:   "KV_SESSION_GET",
+	{Program: KV_PROG, Version: KV_V3, Procedure: KV_SESSION_WRITE}: "KV_SESSION_WRITE",
+	{Program: KV_PROG, Version: KV_V3, Procedure: KV_SESSION_OPEN}:  "KV_SESSION_OPEN",
+	{Program: KV_PROG, Version: KV_V3, Procedure: KV_SESSION_RENEW}: "KV_SESSION_RENEW",
+	{Program: KV_PROG, Version: KV_V3, Procedure: KV_SESSION_CLOSE}: "KV_SESSION_CLOSE",
 }

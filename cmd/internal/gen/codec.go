@@ -60,7 +60,8 @@ func (g *generator) encode(x string, t *idl.Type) {
 		g.line("%s.EncodeXDR(e)", receiver(x))
 		return
 	}
-	switch t = t.Underlying(); t.Kind {
+	t = t.Underlying()
+	switch t.Kind {
 	case idl.String, idl.Opaque:
 		g.line("e.%s(%s, %s)", scalars[t.Kind].method, x, g.bound(t))
 	case idl.FixedOpaque:
@@ -88,7 +89,8 @@ func (g *generator) decode(x string, t *idl.Type) {
 		g.line("%s.DecodeXDR(d)", receiver(x))
 		return
 	}
-	switch t = t.Underlying(); t.Kind {
+	t = t.Underlying()
+	switch t.Kind {
 	case idl.FixedOpaque:
 		g.line("d.FixedOpaque(%s[:])", operand(x))
 	case idl.Array:
@@ -122,15 +124,20 @@ func (g *generator) allocateIfPresent(x string, elem *idl.Type) {
 	g.line("%s = new(%s)", x, g.goType(elem))
 }
 
-// encoder writes t's EncodeXDR method. Only types of a few words are received by value.
-func (g *generator) encoder(t *idl.Type, body func()) {
-	star := ""
+// readerType returns the receiver of t's methods that change nothing. Only types of
+// a few words are received by value.
+func (g *generator) readerType(t *idl.Type) string {
 	switch t.Underlying().Kind {
 	case idl.Struct, idl.Union, idl.FixedArray, idl.FixedOpaque:
-		star = "*"
+		return "*" + g.goType(t)
 	}
+	return g.goType(t)
+}
+
+// encoder writes t's EncodeXDR method.
+func (g *generator) encoder(t *idl.Type, body func()) {
 	g.line("// EncodeXDR implements [xdr.Marshaler].")
-	g.codec(t, "e", fmt.Sprintf("(v %s%s) EncodeXDR(e *xdr.Encoder)", star, g.goType(t)), body)
+	g.codec(t, "e", fmt.Sprintf("(v %s) EncodeXDR(e *xdr.Encoder)", g.readerType(t)), body)
 }
 
 // decoder writes t's DecodeXDR method.

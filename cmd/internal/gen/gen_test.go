@@ -63,6 +63,10 @@ var outputs = []struct {
 		program P { version V { void f(void) = 1; void F(void) = 2; void read_byte(void) = 3; } = 1; } = 1;`,
 		[]string{"AB = 1 AB_2 = 2", "type AB_3 struct { XY int32 XY_2 int32 EncodeXDR_2 int32 }", "type AB_4 int32",
 			"type VServer_2 interface", "F = 1 F_2 = 2", ") F_2(ctx", ") ReadByte_2(ctx"}},
+	{"extras give way", `struct s { int size_xdr; }; typedef int p_procedures; typedef int unimplemented_v_server; struct t { s a; string b<>; };
+		program P { version V { void F(void) = 1; } = 1; version unimplemented_v_server_2 {} = 2; } = 1;`,
+		[]string{"SizeXDR int32", "func (v *S) SizeXDR_2() int", "type PProcedures int32", "var PProcedures_2 =",
+			"type UnimplementedVServer int32", "type UnimplementedVServer_2 struct{}"}},
 	{"Go's own names", `struct type { int func; error range; }; typedef int error; const nil = 1; const xdr = 2; enum len { e, d, v };`,
 		[]string{"type Type struct { Func int32 Range Error }", "Nil = 1"}},
 	{"shared procedure names", `program P { version V { void A(int) = 1; void B(int) = 2; } = 1; version W { void A(int) = 1; void B(int) = 3; } = 2; } = 1;`,
@@ -96,6 +100,36 @@ func TestOutput(t *testing.T) {
 	}
 }
 
+func TestExtrasGiveWayToThePackage(t *testing.T) {
+	spec, err := idl.Parse("t.x", []byte(`typedef string a<>; typedef a alias; struct b { alias x; }; struct c { b x; };
+		program P { version V { void F(void) = 1; } = 1; } = 1;`), idl.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	const own = `
+type UnimplementedVServer struct{}
+var x, PProcedures int
+func (Alias) SizeXDR() {}
+func (b *B) SizeXDR() {}
+`
+	dir := t.TempDir()
+	earlier, _ := Go(spec, "p")
+	writeFile(t, dir+"/gen.go", string(earlier))
+	writeFile(t, dir+"/own.go", "package p"+own)
+	writeFile(t, dir+"/other.go", "package p_test\nfunc (C) SizeXDR() {}")
+	writeFile(t, dir+"/broken.go", "package p\nfunc () x(")
+	writeFile(t, dir+"/empty.go", "")
+
+	code, err := Go(spec, "p", Declared(dir, "p")...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	typeCheck(t, append(code, own...))
+	if !bytes.Contains(code, []byte("func (v *C) SizeXDR() int")) {
+		t.Errorf("C lost its method's name:\n%s", code)
+	}
+}
+
 func TestHugeGoValueIsRefused(t *testing.T) {
 	_, err := generate("union u switch (int k) { case 0: opaque a[1000000]; case 1: void; };\ntypedef u t[100];")
 	if err == nil || !strings.Contains(err.Error(), "t.x:2:11: a Go value of t would take more than 64 MiB") {
@@ -110,7 +144,7 @@ func TestSizesAreTheCompilers(t *testing.T) {
 	}
 	code, _ := Go(spec, "p")
 	layout, _ := newLayout(spec)
-	pkg, names := typeCheck(t, code), newNames(spec)
+	pkg, names := typeCheck(t, code), newNames(spec, nil)
 	for _, typ := range spec.Types {
 		want := types.SizesFor("gc", "amd64").Sizeof(pkg.Scope().Lookup(names.name[&typ.Decl]).Type())
 		if got := layout.sizeOf(typ); got != want {

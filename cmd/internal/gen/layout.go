@@ -15,13 +15,19 @@ type layout struct {
 	boxed     map[*idl.Field]bool // arms that contain their own union, and so are pointers
 	recursive map[*idl.Type]bool  // types whose codecs may call themselves
 	extents   map[*idl.Type]extent
+	fixed     map[*idl.Type]bool // what isFixed has found
 }
 
 // An extent is a size and an alignment on a 64-bit machine, which is no less than on others.
 type extent struct{ size, align int64 }
 
 func newLayout(spec *idl.Spec) (*layout, error) {
-	l := &layout{boxed: map[*idl.Field]bool{}, recursive: map[*idl.Type]bool{}, extents: map[*idl.Type]extent{}}
+	l := &layout{
+		boxed:     map[*idl.Field]bool{},
+		recursive: map[*idl.Type]bool{},
+		extents:   map[*idl.Type]extent{},
+		fixed:     map[*idl.Type]bool{},
+	}
 	inPlace := cycles(spec.Types, func(t *idl.Type) []*idl.Type {
 		if t.Kind == idl.Optional || t.Kind == idl.Array {
 			return nil
@@ -48,6 +54,22 @@ func newLayout(spec *idl.Spec) (*layout, error) {
 		}
 	}
 	return l, nil
+}
+
+// isFixed reports whether every value of t takes MinSize bytes on the wire.
+func (l *layout) isFixed(t *idl.Type) bool {
+	switch t.Kind {
+	case idl.String, idl.Opaque, idl.Array, idl.Optional:
+		return false
+	case idl.Union:
+		return len(t.Members()) == 1
+	}
+	fixed, known := l.fixed[t]
+	if !known {
+		fixed = !slices.ContainsFunc(t.Parts(), func(part *idl.Type) bool { return !l.isFixed(part) })
+		l.fixed[t] = fixed
+	}
+	return fixed
 }
 
 func (l *layout) sizeOf(t *idl.Type) int64 { return l.extentOf(t).size }
@@ -105,8 +127,10 @@ func cycles(roots []*idl.Type, edges func(*idl.Type) []*idl.Type) map[*idl.Type]
 		if _, seen := low[t]; seen {
 			return
 		}
-		place, next := len(stack), edges(t)
-		low[t], stack = place, append(stack, t)
+		place := len(stack)
+		low[t] = place
+		stack = append(stack, t)
+		next := edges(t)
 		for _, u := range next {
 			visit(u)
 			low[t] = min(low[t], low[u])

@@ -15,6 +15,10 @@ type names struct {
 	stubs    map[*idl.Version]stubNames
 	repeated map[*idl.Decl]bool // versions and procedures whose constant an earlier one declares
 	symbols  map[string]symbol  // constants and enum values, by their name in the .x file
+
+	unimplemented map[*idl.Version]string
+	table         map[*idl.Program]string
+	sizeMethod    map[*idl.Type]string
 }
 
 type stubNames struct{ server, newHandler, client, newClient string }
@@ -53,10 +57,11 @@ var vetted = []string{
 	"ReadByte", "ReadRune", "UnreadByte", "UnreadRune", "WriteByte",
 }
 
-func newNames(spec *idl.Spec) *names {
+func newNames(spec *idl.Spec, declared []string) *names {
 	n := &names{
 		name: map[*idl.Decl]string{}, method: map[*idl.Procedure]string{}, stubs: map[*idl.Version]stubNames{},
 		repeated: map[*idl.Decl]bool{}, symbols: map[string]symbol{},
+		unimplemented: map[*idl.Version]string{}, table: map[*idl.Program]string{}, sizeMethod: map[*idl.Type]string{},
 	}
 	pkg := newScope()
 	n.nameConstants(pkg, spec)
@@ -80,7 +85,39 @@ func newNames(spec *idl.Spec) *names {
 			}
 		}
 	}
+	n.nameExtras(pkg, spec, declared)
 	return n
+}
+
+// nameExtras names what a package may have been written without. These names come
+// last, and give way to the package's own, so generating again breaks no program.
+func (n *names) nameExtras(pkg scope, spec *idl.Spec, declared []string) {
+	methods := map[string][]string{} // by the name of their receiver
+	for _, name := range declared {
+		if receiver, method, ok := strings.Cut(name, "."); ok {
+			methods[receiver] = append(methods[receiver], method)
+		} else {
+			pkg[name] = max(pkg[name], 1)
+		}
+	}
+	for _, prog := range spec.Programs {
+		n.table[prog] = pkg.claim(camelCase(prog.Name) + "Procedures")
+		for _, v := range prog.Versions {
+			n.unimplemented[v] = pkg.claim("Unimplemented" + n.stubs[v].server)
+		}
+	}
+
+	taken := map[*idl.Type][]string{}
+	for _, t := range spec.Types {
+		owner := unalias(t)
+		taken[owner] = append(taken[owner], methods[n.name[&t.Decl]]...)
+		for _, f := range t.Members() {
+			taken[t] = append(taken[t], n.name[&f.Decl])
+		}
+	}
+	for _, t := range spec.Types {
+		n.sizeMethod[t] = newScope(taken[t]...).claim("SizeXDR")
+	}
 }
 
 func (n *names) nameConstants(pkg scope, spec *idl.Spec) {
@@ -95,7 +132,8 @@ func (n *names) nameConstants(pkg scope, spec *idl.Spec) {
 	first := map[numbered]*idl.Decl{}
 	share := func(d *idl.Decl, number uint32) {
 		if earlier := first[numbered{d.Name, number}]; earlier != nil {
-			n.name[d], n.repeated[d] = n.name[earlier], true
+			n.name[d] = n.name[earlier]
+			n.repeated[d] = true
 			return
 		}
 		first[numbered{d.Name, number}] = d
@@ -104,7 +142,8 @@ func (n *names) nameConstants(pkg scope, spec *idl.Spec) {
 	for _, def := range spec.Defs {
 		switch def := def.(type) {
 		case *idl.Const:
-			if name := claim(&def.Decl); def.Int != nil && def.Int.IsInt64() {
+			name := claim(&def.Decl)
+			if def.Int != nil && def.Int.IsInt64() {
 				n.symbols[def.Name] = symbol{name: name, value: def.Int.Int64()}
 			}
 		case *idl.Type:

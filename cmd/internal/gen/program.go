@@ -3,6 +3,7 @@ package gen
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
@@ -18,6 +19,24 @@ func (g *generator) program(prog *idl.Program) {
 		g.server(prog, v)
 		g.client(prog, v)
 	}
+	g.procedureTable(prog)
+}
+
+func (g *generator) procedureTable(prog *idl.Program) {
+	g.line("// %s names the procedures of %s, for logs and metrics.", g.table[prog], g.name[&prog.Decl])
+	g.line("var %s = map[oncrpc.Proc]string{", g.table[prog])
+	for _, v := range prog.Versions {
+		entry := func(number, name string) {
+			g.line("{Program: %s, Version: %s, Procedure: %s}: %q,", g.name[&prog.Decl], g.name[&v.Decl], number, name)
+		}
+		if !slices.ContainsFunc(v.Procedures, isZero) {
+			entry("0", "NULL") // the handler answers it all the same
+		}
+		for _, proc := range v.Procedures {
+			entry(g.name[&proc.Decl], proc.Name)
+		}
+	}
+	g.line("}\n")
 }
 
 func (g *generator) numbers(prog *idl.Program, v *idl.Version) {

@@ -7,8 +7,10 @@ import (
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 )
 
+func isZero(proc *idl.Procedure) bool { return proc.Number == 0 }
+
 func isPing(proc *idl.Procedure) bool {
-	return proc.Number == 0 && len(proc.Args) == 0 && proc.Result.Kind == idl.Void
+	return isZero(proc) && len(proc.Args) == 0 && proc.Result.Kind == idl.Void
 }
 
 func (g *generator) server(prog *idl.Program, v *idl.Version) {
@@ -22,6 +24,7 @@ func (g *generator) server(prog *idl.Program, v *idl.Version) {
 		g.item(&proc.Decl, g.signature(proc, "ctx context.Context", "call *oncrpc.Call"))
 	}
 	g.line("}\n")
+	g.unimplementedServer(v, served)
 
 	g.line("// %s returns the handler for version %s of %s.", stubs.newHandler, g.name[&v.Decl], g.name[&prog.Decl])
 	g.line("// Arguments that do not decode are refused before a method of s runs.")
@@ -33,7 +36,7 @@ func (g *generator) server(prog *idl.Program, v *idl.Version) {
 		g.line("e := &call.Reply")
 	}
 	g.line("switch call.Proc.Procedure {")
-	if !slices.ContainsFunc(served, func(proc *idl.Procedure) bool { return proc.Number == 0 }) {
+	if !slices.ContainsFunc(served, isZero) {
 		g.line("case 0: // a ping needs no method")
 	}
 	for _, proc := range served {
@@ -43,6 +46,24 @@ func (g *generator) server(prog *idl.Program, v *idl.Version) {
 	g.line("default:\nreturn oncrpc.ErrProcUnavail\n}")
 	g.line("return e.Err()")
 	g.line("})\n}\n")
+}
+
+func (g *generator) unimplementedServer(v *idl.Version, served []*idl.Procedure) {
+	name := g.unimplemented[v]
+	g.line("// %s refuses every procedure as PROC_UNAVAIL.", name)
+	g.line("// Embed it in a [%s] that implements only some.", g.stubs[v].server)
+	g.line("type %s struct{}\n", name)
+	for _, proc := range served {
+		g.line("// %s returns [oncrpc.ErrProcUnavail].", g.method[proc])
+		g.line("func (%s) %s {", name, g.signature(proc, "ctx context.Context", "call *oncrpc.Call"))
+		if proc.Result.Kind == idl.Void {
+			g.line("return oncrpc.ErrProcUnavail")
+		} else {
+			g.line("var res %s", g.goType(proc.Result))
+			g.line("return res, oncrpc.ErrProcUnavail")
+		}
+		g.line("}\n")
+	}
 }
 
 func (g *generator) dispatch(proc *idl.Procedure) {

@@ -22,7 +22,7 @@ func (g *generator) structure(t *idl.Type) {
 	}
 	next := g.field(t.Fields[link])
 	g.encoder(t, func() {
-		g.line("lag, step := v, false // at half the pace, it is met only in a ring")
+		g.line(startLag)
 		g.list(t, link, g.encode, func() {
 			g.refuseRing(t, t.Fields[link])
 			g.line("e.Bool(%s != nil)", next)
@@ -39,10 +39,22 @@ func (g *generator) structure(t *idl.Type) {
 // refuseRing stops the encoder of a list that has no end, which would take all memory.
 func (g *generator) refuseRing(t *idl.Type, link *idl.Field) {
 	g.use("fmt")
-	g.line("if step = !step; step {\nlag = lag.%s", g.name[&link.Decl])
+	g.ifRing(link, func() {
+		g.line(`e.Fail(fmt.Errorf("%%w: a list of %s is a ring", xdr.ErrValue))`, g.goType(t))
+		g.line("return")
+	})
+}
+
+// startLag stands before a loop that uses ifRing.
+const startLag = "lag, step := v, false // at half the pace, it is met only in a ring"
+
+// ifRing writes a step of Floyd's search for a cycle, and what to do on finding one.
+func (g *generator) ifRing(link *idl.Field, then func()) {
+	g.line("step = !step")
+	g.line("if step {\nlag = lag.%s", g.name[&link.Decl])
 	g.line("} else if %s == lag {", g.field(link))
-	g.line(`e.Fail(fmt.Errorf("%%w: a list of %s is a ring", xdr.ErrValue))`, g.goType(t))
-	g.line("return\n}")
+	then()
+	g.line("}")
 }
 
 func (g *generator) field(f *idl.Field) string { return "v." + g.name[&f.Decl] }

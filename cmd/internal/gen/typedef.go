@@ -2,6 +2,20 @@ package gen
 
 import "github.com/hapax-rpc/hapax/cmd/internal/idl"
 
+// isAlias reports whether t is an alias in Go. An alias keeps a named type's
+// methods and constants, and a pointer could have none.
+func isAlias(t *idl.Type) bool {
+	return t.Kind == idl.Typedef && (t.Elem.Name != "" || t.Elem.Kind == idl.Optional)
+}
+
+// unalias returns the type that holds t's methods.
+func unalias(t *idl.Type) *idl.Type {
+	for isAlias(t) {
+		t = t.Elem
+	}
+	return t
+}
+
 func (g *generator) typedef(t *idl.Type) {
 	name, elem := g.goType(t), t.Elem
 	limit := ""
@@ -10,8 +24,7 @@ func (g *generator) typedef(t *idl.Type) {
 	}
 	g.doc(&t.Decl, "%s is the typedef %s%s.", name, t.Name, limit)
 
-	// An alias keeps a named type's methods and constants, and a pointer could have none.
-	if elem.Name != "" || elem.Kind == idl.Optional {
+	if isAlias(t) {
 		g.line("type %s = %s\n", name, g.goType(elem))
 		return
 	}

@@ -2,13 +2,21 @@
 // without having their .x files.
 package wellknown
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
 
 // Program returns the customary name of a program, or "" if it has none.
 func Program(program uint32) string { return programs[program] }
 
 // Procedure returns the customary name of a procedure, or "" if it has none.
 func Procedure(program, version, procedure uint32) string {
+	if name, ok := kvprog.KVProgProcedures[oncrpc.Proc{Program: program, Version: version, Procedure: procedure}]; ok {
+		return name
+	}
 	if names := procedures[key{program, version}]; uint64(procedure) < uint64(len(names)) {
 		return names[procedure]
 	}
@@ -26,7 +34,7 @@ const (
 	nlockmgr   = 100021
 	status     = 100024
 	nfsACL     = 100227
-	kv         = 0x20004B56
+	kv         = kvprog.KV_PROG
 )
 
 // Where rpcinfo knows a program, the name is the one that it prints.
@@ -94,9 +102,6 @@ var procedures = map[key][]string{
 	{nfsACL, 2}:     numbered("NULL GETACL SETACL GETATTR ACCESS GETXATTRDIR"),
 	{nfsACL, 3}:     numbered("NULL GETACL SETACL GETXATTRDIR"),
 	{0x40000000, 1}: numbered("CB_NULL CB_COMPOUND"),
-	{kv, 1}:         numbered("KV_NULL KV_GET KV_PUT KV_APPEND KV_DELETE KV_CREATE KV_SWAP KV_LIST KV_NEXT_ID KV_STATS"),
-	{kv, 2}:         numbered("KV_CLERK_NULL KV_CLERK_GET KV_CLERK_WRITE"),
-	{kv, 3}:         numbered("KV_SESSION_NULL KV_SESSION_GET KV_SESSION_WRITE KV_SESSION_OPEN KV_SESSION_RENEW KV_SESSION_CLOSE"),
 }
 
 // numbered splits a list of names that counts from 0. A dash marks an unused number.

@@ -35,6 +35,11 @@ func (v *Token) DecodeXDR(d *xdr.Decoder) {
 	d.FixedOpaque(v[:])
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Token) SizeXDR() int {
+	return 16
+}
+
 // NodeName is the typedef node_name, of length at most MAX_NAME.
 type NodeName string
 
@@ -46,6 +51,13 @@ func (v NodeName) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *NodeName) DecodeXDR(d *xdr.Decoder) {
 	*v = NodeName(d.String(MAX_NAME))
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v NodeName) SizeXDR() int {
+	n := 4
+	n += (len(v) + 3) &^ 3
+	return n
 }
 
 // Member is the struct member.
@@ -74,6 +86,14 @@ func (v *Member) DecodeXDR(d *xdr.Decoder) {
 	v.Voter = d.Bool()
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Member) SizeXDR() int {
+	n := 24
+	n += v.Name.SizeXDR()
+	n += (len(v.Address) + 3) &^ 3
+	return n
+}
+
 // Greeting is the struct greeting.
 //
 // Opens a connection for Raft. The node that is called answers with its own.
@@ -94,6 +114,11 @@ func (v *Greeting) DecodeXDR(d *xdr.Decoder) {
 	v.Directory.DecodeXDR(d)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Greeting) SizeXDR() int {
+	return 32
+}
+
 // SnapshotHeader is the struct snapshot_header.
 //
 // Begins a snapshot. A backup follows.
@@ -112,6 +137,11 @@ func (v *SnapshotHeader) EncodeXDR(e *xdr.Encoder) {
 func (v *SnapshotHeader) DecodeXDR(d *xdr.Decoder) {
 	v.Format = d.Uint32()
 	v.Applied = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *SnapshotHeader) SizeXDR() int {
+	return 12
 }
 
 // Report is the struct report.
@@ -170,6 +200,19 @@ func (v *Report) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Report) SizeXDR() int {
+	n := 52
+	n += v.Self.SizeXDR()
+	for i := range v.Members {
+		n += v.Members[i].SizeXDR()
+	}
+	for i := range v.Listed {
+		n += v.Listed[i].SizeXDR()
+	}
+	return n
+}
+
 // Proposal is the struct proposal.
 //
 // A follower's request. The ticket is good on one connection only, so a copy
@@ -192,6 +235,13 @@ func (v *Proposal) DecodeXDR(d *xdr.Decoder) {
 	v.Cluster.DecodeXDR(d)
 	v.Ticket = d.Uint64()
 	v.Commands = d.Opaque(xdr.Unbounded)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Proposal) SizeXDR() int {
+	n := 28
+	n += (len(v.Commands) + 3) &^ 3
+	return n
 }
 
 // Fate is the enum fate.
@@ -230,6 +280,11 @@ func (v *Fate) DecodeXDR(d *xdr.Decoder) {
 	*v = Fate(d.Int32())
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Fate) SizeXDR() int {
+	return 4
+}
+
 // Receipt is the struct receipt.
 type Receipt struct {
 	Fate    Fate
@@ -249,6 +304,13 @@ func (v *Receipt) DecodeXDR(d *xdr.Decoder) {
 	v.Fate.DecodeXDR(d)
 	v.Number = d.Uint64()
 	v.Results = d.Opaque(xdr.Unbounded)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Receipt) SizeXDR() int {
+	n := 16
+	n += (len(v.Results) + 3) &^ 3
+	return n
 }
 
 // Progress is the enum progress.
@@ -284,6 +346,11 @@ func (v *Progress) DecodeXDR(d *xdr.Decoder) {
 	*v = Progress(d.Int32())
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Progress) SizeXDR() int {
+	return 4
+}
+
 // Ruling is the struct ruling.
 //
 // The answer to a change of members. Asking twice does no harm.
@@ -302,6 +369,13 @@ func (v *Ruling) EncodeXDR(e *xdr.Encoder) {
 func (v *Ruling) DecodeXDR(d *xdr.Decoder) {
 	v.Progress.DecodeXDR(d)
 	v.Reason = d.String(xdr.Unbounded)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Ruling) SizeXDR() int {
+	n := 8
+	n += (len(v.Reason) + 3) &^ 3
+	return n
 }
 
 // PEER_PROG is the number of the program.
@@ -325,6 +399,34 @@ type PeerV1Server interface {
 	PeerPropose(ctx context.Context, call *oncrpc.Call, arg Proposal) (Receipt, error)
 	PeerAdd(ctx context.Context, call *oncrpc.Call, arg Member) (Ruling, error)    // by name and address
 	PeerRemove(ctx context.Context, call *oncrpc.Call, arg Member) (Ruling, error) // by name and directory
+}
+
+// UnimplementedPeerV1Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [PeerV1Server] that implements only some.
+type UnimplementedPeerV1Server struct{}
+
+// PeerReport returns [oncrpc.ErrProcUnavail].
+func (UnimplementedPeerV1Server) PeerReport(ctx context.Context, call *oncrpc.Call) (Report, error) {
+	var res Report
+	return res, oncrpc.ErrProcUnavail
+}
+
+// PeerPropose returns [oncrpc.ErrProcUnavail].
+func (UnimplementedPeerV1Server) PeerPropose(ctx context.Context, call *oncrpc.Call, arg Proposal) (Receipt, error) {
+	var res Receipt
+	return res, oncrpc.ErrProcUnavail
+}
+
+// PeerAdd returns [oncrpc.ErrProcUnavail].
+func (UnimplementedPeerV1Server) PeerAdd(ctx context.Context, call *oncrpc.Call, arg Member) (Ruling, error) {
+	var res Ruling
+	return res, oncrpc.ErrProcUnavail
+}
+
+// PeerRemove returns [oncrpc.ErrProcUnavail].
+func (UnimplementedPeerV1Server) PeerRemove(ctx context.Context, call *oncrpc.Call, arg Member) (Ruling, error) {
+	var res Ruling
+	return res, oncrpc.ErrProcUnavail
 }
 
 // NewPeerV1Handler returns the handler for version PEER_V1 of PEER_PROG.
@@ -427,4 +529,13 @@ func (c *PeerV1Client) PeerRemove(ctx context.Context, arg Member) (Ruling, erro
 	var res Ruling
 	err := c.rpc.Call(ctx, c.proc(PEER_REMOVE), arg.EncodeXDR, res.DecodeXDR)
 	return res, err
+}
+
+// PeerProgProcedures names the procedures of PEER_PROG, for logs and metrics.
+var PeerProgProcedures = map[oncrpc.Proc]string{
+	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_NULL}:    "PEER_NULL",
+	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_REPORT}:  "PEER_REPORT",
+	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_PROPOSE}: "PEER_PROPOSE",
+	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_ADD}:     "PEER_ADD",
+	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_REMOVE}:  "PEER_REMOVE",
 }

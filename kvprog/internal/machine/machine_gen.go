@@ -38,6 +38,11 @@ func (v *ClientID) DecodeXDR(d *xdr.Decoder) {
 	d.FixedOpaque(v.ID[:])
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *ClientID) SizeXDR() int {
+	return 20
+}
+
 // Write is the struct write.
 //
 // One of kv.x's writes. The fields that its op does not use are zero.
@@ -67,6 +72,14 @@ func (v *Write) DecodeXDR(d *xdr.Decoder) {
 	v.Revision = d.Uint64()
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Write) SizeXDR() int {
+	n := 28
+	n += (len(v.Key) + 3) &^ 3
+	n += (len(v.Value) + 3) &^ 3
+	return n
+}
+
 // Limits is the struct limits.
 //
 // The limits travel with a command, so that every replica gives one verdict.
@@ -91,6 +104,11 @@ func (v *Limits) DecodeXDR(d *xdr.Decoder) {
 	v.ReplyBytes = d.Uint64()
 	v.Clerks = d.Uint32()
 	v.Sessions = d.Uint32()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Limits) SizeXDR() int {
+	return 24
 }
 
 // Kind is the enum kind.
@@ -140,6 +158,11 @@ func (v *Kind) DecodeXDR(d *xdr.Decoder) {
 	*v = Kind(d.Int32())
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Kind) SizeXDR() int {
+	return 4
+}
+
 // Command is the struct command.
 //
 // A command holds everything that its result depends on, but for the state.
@@ -184,6 +207,13 @@ func (v *Command) DecodeXDR(d *xdr.Decoder) {
 	v.Write.DecodeXDR(d)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Command) SizeXDR() int {
+	n := 84
+	n += v.Write.SizeXDR()
+	return n
+}
+
 // Envelope is the union envelope.
 // Only the field that Format selects is encoded.
 //
@@ -214,6 +244,16 @@ func (v *Envelope) DecodeXDR(d *xdr.Decoder) {
 	default:
 		d.Fail(xdr.UnknownArm("envelope", int64(v.Format)))
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Envelope) SizeXDR() int {
+	n := 4
+	switch v.Format {
+	case FORMAT:
+		n += v.Command.SizeXDR()
+	}
+	return n
 }
 
 // Origin is the enum origin.
@@ -251,6 +291,11 @@ func (v *Origin) DecodeXDR(d *xdr.Decoder) {
 	*v = Origin(d.Int32())
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Origin) SizeXDR() int {
+	return 4
+}
+
 // Result is the struct result.
 //
 // The answer to a command.
@@ -275,6 +320,13 @@ func (v *Result) DecodeXDR(d *xdr.Decoder) {
 	v.Origin.DecodeXDR(d)
 	v.Number = d.Uint64()
 	v.Value = d.Opaque(1048576)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Result) SizeXDR() int {
+	n := 20
+	n += (len(v.Value) + 3) &^ 3
+	return n
 }
 
 // Entry is the struct entry.
@@ -303,6 +355,13 @@ func (v *Entry) DecodeXDR(d *xdr.Decoder) {
 	v.Value = d.Opaque(1048576)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Entry) SizeXDR() int {
+	n := 24
+	n += (len(v.Value) + 3) &^ 3
+	return n
+}
+
 // Client is the struct client.
 //
 // A clerk or a session, without its slots.
@@ -321,6 +380,11 @@ func (v *Client) EncodeXDR(e *xdr.Encoder) {
 func (v *Client) DecodeXDR(d *xdr.Decoder) {
 	v.Slots = d.Uint32()
 	v.Heard = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Client) SizeXDR() int {
+	return 12
 }
 
 // Slot is the struct slot.
@@ -353,6 +417,13 @@ func (v *Slot) DecodeXDR(d *xdr.Decoder) {
 	v.Status = d.Int32()
 	v.Revision = d.Uint64()
 	v.Value = d.Opaque(1048576)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Slot) SizeXDR() int {
+	n := 36
+	n += (len(v.Value) + 3) &^ 3
+	return n
 }
 
 // Marks is the struct marks.
@@ -391,4 +462,9 @@ func (v *Marks) DecodeXDR(d *xdr.Decoder) {
 	v.Keeper = d.Uint64()
 	v.KeptSince = d.Uint64()
 	v.Applied = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Marks) SizeXDR() int {
+	return 64
 }

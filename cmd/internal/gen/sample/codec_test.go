@@ -17,11 +17,17 @@ type codec interface {
 	xdr.Unmarshaler
 }
 
+type sizer interface{ SizeXDR() int }
+
+// encode also checks SizeXDR, so every value that a test writes does.
 func encode(t testing.TB, v xdr.Marshaler) []byte {
 	t.Helper()
 	b, err := xdr.Append(nil, v)
 	if err != nil {
 		t.Fatal(err)
+	}
+	if size := v.(sizer).SizeXDR(); size != len(b) {
+		t.Fatalf("%T takes %d bytes, but SizeXDR says %d", v, len(b), size)
 	}
 	return b
 }
@@ -127,8 +133,29 @@ func TestRingsAreRefused(t *testing.T) {
 				if _, err := xdr.Append(nil, v); !errors.Is(err, xdr.ErrValue) {
 					t.Errorf("%T, from node %d back to %d: %v", v, length-1, back, err)
 				}
+				v.(sizer).SizeXDR() // must end
 			}
 		}
+	}
+}
+
+func TestSizeOfEndlessValuesEnds(t *testing.T) {
+	tree := new(Tree)
+	tree.Left = tree
+	tree.Right = tree
+	if size := tree.SizeXDR(); size != 0 {
+		t.Errorf("a tree that is its own child has size %d", size)
+	}
+	if size := (&Chain{More: true}).SizeXDR(); size != 0 {
+		t.Errorf("a chain with a nil arm has size %d", size)
+	}
+}
+
+func TestSizeDoesNotAllocate(t *testing.T) {
+	v := example()
+	v.Root = nil
+	if n := testing.AllocsPerRun(10, func() { v.SizeXDR() }); n != 0 {
+		t.Errorf("%v allocations", n)
 	}
 }
 

@@ -52,6 +52,11 @@ func (v *Color) DecodeXDR(d *xdr.Decoder) {
 	*v = Color(d.Int32())
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Color) SizeXDR() int {
+	return 4
+}
+
 // Counter is the typedef counter.
 type Counter uint32
 
@@ -63,6 +68,11 @@ func (v Counter) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *Counter) DecodeXDR(d *xdr.Decoder) {
 	*v = Counter(d.Uint32())
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Counter) SizeXDR() int {
+	return 4
 }
 
 // Label is the typedef label, of length at most SMALL.
@@ -78,6 +88,13 @@ func (v *Label) DecodeXDR(d *xdr.Decoder) {
 	*v = Label(d.String(SMALL))
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Label) SizeXDR() int {
+	n := 4
+	n += (len(v) + 3) &^ 3
+	return n
+}
+
 // Blob is the typedef blob.
 type Blob []byte
 
@@ -91,6 +108,13 @@ func (v *Blob) DecodeXDR(d *xdr.Decoder) {
 	*v = d.Opaque(xdr.Unbounded)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Blob) SizeXDR() int {
+	n := 4
+	n += (len(v) + 3) &^ 3
+	return n
+}
+
 // Digest is the typedef digest.
 type Digest [5]byte
 
@@ -102,6 +126,11 @@ func (v *Digest) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *Digest) DecodeXDR(d *xdr.Decoder) {
 	d.FixedOpaque(v[:])
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Digest) SizeXDR() int {
+	return 8
 }
 
 // Pair is the typedef pair.
@@ -119,6 +148,11 @@ func (v *Pair) DecodeXDR(d *xdr.Decoder) {
 	for i := range v {
 		v[i] = d.Int64()
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Pair) SizeXDR() int {
+	return 16
 }
 
 // Labels is the typedef labels, of length at most 3.
@@ -141,6 +175,15 @@ func (v *Labels) DecodeXDR(d *xdr.Decoder) {
 	for i := range *v {
 		(*v)[i].DecodeXDR(d)
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Labels) SizeXDR() int {
+	n := 4
+	for i := range v {
+		n += v[i].SizeXDR()
+	}
+	return n
 }
 
 // Shade is the typedef shade.
@@ -180,6 +223,11 @@ func (v *Scalars) DecodeXDR(d *xdr.Decoder) {
 	v.D = d.Float64()
 	v.B = d.Bool()
 	v.C.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Scalars) SizeXDR() int {
+	return 44
 }
 
 // CTypes is the struct c_types.
@@ -242,6 +290,14 @@ func (v *CTypes) DecodeXDR(d *xdr.Decoder) {
 	v.Block.DecodeXDR(d)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *CTypes) SizeXDR() int {
+	n := 52
+	n += 4 * len(v.Shorts)
+	n += v.Object.SizeXDR()
+	return n
+}
+
 // Sequences is the struct sequences.
 type Sequences struct {
 	Text    string
@@ -294,6 +350,16 @@ func (v *Sequences) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Sequences) SizeXDR() int {
+	n := 28
+	n += (len(v.Text) + 3) &^ 3
+	n += (len(v.Bytes) + 3) &^ 3
+	n += 4 * len(v.Flags)
+	n += 44 * len(v.Records)
+	return n
+}
+
 // Typedefs is the struct typedefs.
 type Typedefs struct {
 	N     Counter
@@ -322,6 +388,14 @@ func (v *Typedefs) DecodeXDR(d *xdr.Decoder) {
 	v.Both.DecodeXDR(d)
 	v.Names.DecodeXDR(d)
 	v.Tint.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Typedefs) SizeXDR() int {
+	n := 32
+	n += v.Data.SizeXDR()
+	n += v.Names.SizeXDR()
+	return n
 }
 
 // ByEnum is the union by_enum.
@@ -361,6 +435,17 @@ func (v *ByEnum) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *ByEnum) SizeXDR() int {
+	n := 4
+	switch v.C {
+	case RED, GREEN:
+		n += v.Name.SizeXDR()
+	case BLUE:
+	}
+	return n
+}
+
 // ByInt is the union by_int.
 // Only the field that K selects is encoded.
 type ByInt struct {
@@ -392,6 +477,19 @@ func (v *ByInt) DecodeXDR(d *xdr.Decoder) {
 	default:
 		v.Other = d.Float64()
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *ByInt) SizeXDR() int {
+	n := 4
+	switch v.K {
+	case -1:
+		n += 16
+	case 0:
+	default:
+		n += 8
+	}
+	return n
 }
 
 // ByUnsigned is the union by_unsigned.
@@ -427,6 +525,19 @@ func (v *ByUnsigned) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *ByUnsigned) SizeXDR() int {
+	n := 4
+	switch v.K {
+	case 0xfffffffe:
+		n += 4
+		if v.Maybe != nil {
+			n += 4
+		}
+	}
+	return n
+}
+
 // ByBool is the union by_bool.
 // Only the field that Set selects is encoded.
 type ByBool struct {
@@ -457,6 +568,16 @@ func (v *ByBool) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *ByBool) SizeXDR() int {
+	n := 4
+	switch v.Set {
+	case true:
+		n += v.Inner.SizeXDR()
+	}
+	return n
+}
+
 // List is the typedef list.
 type List = *Node
 
@@ -471,7 +592,8 @@ func (v *Node) EncodeXDR(e *xdr.Encoder) {
 	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		e.Int32(v.Value)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of Node is a ring", xdr.ErrValue))
@@ -492,6 +614,22 @@ func (v *Node) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Node) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 8
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
+}
+
 // Middle is the struct middle.
 //
 // A list whose link is not its last field.
@@ -507,7 +645,8 @@ func (v *Middle) EncodeXDR(e *xdr.Encoder) {
 	var nodes []*Middle
 	for ; v != nil; v = v.Next {
 		e.Int32(v.Before)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of Middle is a ring", xdr.ErrValue))
@@ -537,6 +676,22 @@ func (v *Middle) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Middle) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 12
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
+}
+
 // Tree is the struct tree.
 type Tree struct {
 	Left  *Tree
@@ -557,7 +712,8 @@ func (v *Tree) EncodeXDR(e *xdr.Encoder) {
 			v.Left.EncodeXDR(e)
 		}
 		e.Int32(v.Value)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Right
 		} else if v.Right == lag {
 			e.Fail(fmt.Errorf("%w: a list of Tree is a ring", xdr.ErrValue))
@@ -585,6 +741,12 @@ func (v *Tree) DecodeXDR(d *xdr.Decoder) {
 			v.Right = new(Tree)
 		}
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Tree) SizeXDR() int {
+	b, _ := xdr.Append(nil, v) // which stops at a value that contains itself
+	return len(b)
 }
 
 // Everything is the struct everything.
@@ -663,6 +825,31 @@ func (v *Everything) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Everything) SizeXDR() int {
+	n := 60
+	n += v.C.SizeXDR()
+	n += v.Runs.SizeXDR()
+	n += v.Named.SizeXDR()
+	n += v.E.SizeXDR()
+	n += v.I.SizeXDR()
+	n += v.U.SizeXDR()
+	n += v.B.SizeXDR()
+	if v.Items != nil {
+		n += v.Items.SizeXDR()
+	}
+	if v.Mid != nil {
+		n += v.Mid.SizeXDR()
+	}
+	if v.Root != nil {
+		n += v.Root.SizeXDR()
+	}
+	if v.Absent != nil {
+		n += 4
+	}
+	return n
+}
+
 // What rpcgen refuses, or turns into C that does not compile.
 
 // Wide is the typedef wide.
@@ -676,6 +863,11 @@ func (v Wide) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *Wide) DecodeXDR(d *xdr.Decoder) {
 	*v = Wide(d.Quadruple())
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Wide) SizeXDR() int {
+	return 16
 }
 
 // Chain is the union chain.
@@ -723,6 +915,12 @@ func (v *Chain) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Chain) SizeXDR() int {
+	b, _ := xdr.Append(nil, v) // which stops at a value that contains itself
+	return len(b)
+}
+
 // ChainLink is the struct chain_link.
 type ChainLink struct {
 	Item int32
@@ -747,6 +945,12 @@ func (v *ChainLink) DecodeXDR(d *xdr.Decoder) {
 	defer d.Leave()
 	v.Item = d.Int32()
 	v.Rest.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *ChainLink) SizeXDR() int {
+	b, _ := xdr.Append(nil, v) // which stops at a value that contains itself
+	return len(b)
 }
 
 // Forest is the typedef forest.
@@ -777,6 +981,12 @@ func (v *Forest) DecodeXDR(d *xdr.Decoder) {
 	for i := range *v {
 		(*v)[i].DecodeXDR(d)
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Forest) SizeXDR() int {
+	b, _ := xdr.Append(nil, v) // which stops at a value that contains itself
+	return len(b)
 }
 
 // Twice is the struct twice.
@@ -827,6 +1037,24 @@ func (v *Twice) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Twice) SizeXDR() int {
+	n := 8
+	if v.MaybeList != nil {
+		n += 4
+		if *v.MaybeList != nil {
+			n += (*v.MaybeList).SizeXDR()
+		}
+	}
+	for i := range v.Lists {
+		n += 4
+		if v.Lists[i] != nil {
+			n += v.Lists[i].SizeXDR()
+		}
+	}
+	return n
+}
+
 // Roomy is the union roomy.
 // Only the field that K selects is encoded.
 //
@@ -855,6 +1083,16 @@ func (v *Roomy) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Roomy) SizeXDR() int {
+	n := 4
+	switch v.K {
+	case 1:
+		n += 65536
+	}
+	return n
+}
+
 // Rooms is the typedef rooms.
 type Rooms []Roomy
 
@@ -877,6 +1115,15 @@ func (v *Rooms) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Rooms) SizeXDR() int {
+	n := 4
+	for i := range v {
+		n += v[i].SizeXDR()
+	}
+	return n
+}
+
 // RoomList is the struct room_list.
 type RoomList struct {
 	Room Roomy
@@ -888,7 +1135,8 @@ func (v *RoomList) EncodeXDR(e *xdr.Encoder) {
 	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		v.Room.EncodeXDR(e)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of RoomList is a ring", xdr.ErrValue))
@@ -907,6 +1155,23 @@ func (v *RoomList) DecodeXDR(d *xdr.Decoder) {
 			v.Next = new(RoomList)
 		}
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *RoomList) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 4
+		n += v.Room.SizeXDR()
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
 }
 
 // SAMPLE_PROG is the number of the program.
@@ -930,6 +1195,33 @@ type SampleV1Server interface {
 	Reverse(ctx context.Context, call *oncrpc.Call, arg List) (List, error)
 	Forget(ctx context.Context, call *oncrpc.Call, arg ByEnum) error
 	Shorten(ctx context.Context, call *oncrpc.Call, arg string) (Label, error)
+}
+
+// UnimplementedSampleV1Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [SampleV1Server] that implements only some.
+type UnimplementedSampleV1Server struct{}
+
+// Join returns [oncrpc.ErrProcUnavail].
+func (UnimplementedSampleV1Server) Join(ctx context.Context, call *oncrpc.Call, arg1 string, arg2 uint32, arg3 Label) (string, error) {
+	var res string
+	return res, oncrpc.ErrProcUnavail
+}
+
+// Reverse returns [oncrpc.ErrProcUnavail].
+func (UnimplementedSampleV1Server) Reverse(ctx context.Context, call *oncrpc.Call, arg List) (List, error) {
+	var res List
+	return res, oncrpc.ErrProcUnavail
+}
+
+// Forget returns [oncrpc.ErrProcUnavail].
+func (UnimplementedSampleV1Server) Forget(ctx context.Context, call *oncrpc.Call, arg ByEnum) error {
+	return oncrpc.ErrProcUnavail
+}
+
+// Shorten returns [oncrpc.ErrProcUnavail].
+func (UnimplementedSampleV1Server) Shorten(ctx context.Context, call *oncrpc.Call, arg string) (Label, error) {
+	var res Label
+	return res, oncrpc.ErrProcUnavail
 }
 
 // NewSampleV1Handler returns the handler for version SAMPLE_V1 of SAMPLE_PROG.
@@ -1058,6 +1350,15 @@ func (c *SampleV1Client) Shorten(ctx context.Context, arg string) (Label, error)
 	return res, err
 }
 
+// SampleProgProcedures names the procedures of SAMPLE_PROG, for logs and metrics.
+var SampleProgProcedures = map[oncrpc.Proc]string{
+	{Program: SAMPLE_PROG, Version: SAMPLE_V1, Procedure: 0}:       "NULL",
+	{Program: SAMPLE_PROG, Version: SAMPLE_V1, Procedure: JOIN}:    "JOIN",
+	{Program: SAMPLE_PROG, Version: SAMPLE_V1, Procedure: REVERSE}: "REVERSE",
+	{Program: SAMPLE_PROG, Version: SAMPLE_V1, Procedure: FORGET}:  "FORGET",
+	{Program: SAMPLE_PROG, Version: SAMPLE_V1, Procedure: SHORTEN}: "SHORTEN",
+}
+
 // Netobj is the typedef netobj, of length at most 1024.
 type Netobj []byte
 
@@ -1071,6 +1372,13 @@ func (v *Netobj) DecodeXDR(d *xdr.Decoder) {
 	*v = d.Opaque(1024)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Netobj) SizeXDR() int {
+	n := 4
+	n += (len(v) + 3) &^ 3
+	return n
+}
+
 // DesBlock is the typedef des_block.
 type DesBlock [8]byte
 
@@ -1082,4 +1390,9 @@ func (v *DesBlock) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *DesBlock) DecodeXDR(d *xdr.Decoder) {
 	d.FixedOpaque(v[:])
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *DesBlock) SizeXDR() int {
+	return 8
 }

@@ -40,22 +40,52 @@ func (*server) Shorten(_ context.Context, _ *oncrpc.Call, text string) (Label, e
 	return Label(text), nil
 }
 
-func TestStubs(t *testing.T) {
+func serve(t *testing.T, impl SampleV1Server) *oncrpc.Client {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	var impl server
 	var srv oncrpc.Server
-	srv.Handle(SAMPLE_PROG, SAMPLE_V1, NewSampleV1Handler(&impl))
+	srv.Handle(SAMPLE_PROG, SAMPLE_V1, NewSampleV1Handler(impl))
 	go srv.Serve(listener)
-	defer srv.Close()
-	ctx := t.Context()
-	rpc, err := oncrpc.Dial(ctx, "tcp", listener.Addr().String())
+	t.Cleanup(func() { srv.Close() })
+	rpc, err := oncrpc.Dial(t.Context(), "tcp", listener.Addr().String())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer rpc.Close()
+	t.Cleanup(func() { rpc.Close() })
+	return rpc
+}
+
+type partial struct{ UnimplementedSampleV1Server }
+
+func (partial) Shorten(context.Context, *oncrpc.Call, string) (Label, error) { return "short", nil }
+
+func TestUnimplemented(t *testing.T) {
+	client := NewSampleV1Client(serve(t, partial{}))
+	if got, err := client.Shorten(t.Context(), ""); got != "short" || err != nil {
+		t.Errorf("Shorten: %q, %v", got, err)
+	}
+	_, joinErr := client.Join(t.Context(), "", 0, "")
+	for _, err := range []error{joinErr, client.Forget(t.Context(), ByEnum{C: BLUE})} {
+		if !errors.Is(err, oncrpc.ErrProcUnavail) {
+			t.Errorf("got %v, want PROC_UNAVAIL", err)
+		}
+	}
+}
+
+func TestProcedureNames(t *testing.T) {
+	for number, want := range map[uint32]string{0: "NULL", FORGET: "FORGET", 99: ""} {
+		if got := SampleProgProcedures[oncrpc.Proc{Program: SAMPLE_PROG, Version: SAMPLE_V1, Procedure: number}]; got != want {
+			t.Errorf("procedure %d is %q, want %q", number, got, want)
+		}
+	}
+}
+
+func TestStubs(t *testing.T) {
+	var impl server
+	ctx := t.Context()
+	rpc := serve(t, &impl)
 	client := NewSampleV1Client(rpc)
 
 	if got, err := client.Join(ctx, "ab", 3, "-"); got != "ab-ab-ab" || err != nil {

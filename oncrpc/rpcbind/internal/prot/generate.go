@@ -1,4 +1,4 @@
 // Package prot is the wire protocol of the portmapper, generated from prot.x.
 package prot
 
-//go:generate go tool hapax gen --out prot_gen.go prot.x
+//go:generate go run ../../../../cmd/hapax-gen --out prot_gen.go prot.x

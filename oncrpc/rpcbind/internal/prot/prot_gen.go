@@ -49,6 +49,11 @@ func (v *Mapping) DecodeXDR(d *xdr.Decoder) {
 	v.Port = d.Uint32()
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Mapping) SizeXDR() int {
+	return 16
+}
+
 // MappingNode is the struct mapping_node.
 type MappingNode struct {
 	Mapping Mapping
@@ -60,7 +65,8 @@ func (v *MappingNode) EncodeXDR(e *xdr.Encoder) {
 	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		v.Mapping.EncodeXDR(e)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of MappingNode is a ring", xdr.ErrValue))
@@ -79,6 +85,22 @@ func (v *MappingNode) DecodeXDR(d *xdr.Decoder) {
 			v.Next = new(MappingNode)
 		}
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *MappingNode) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 20
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
 }
 
 // MappingList is the struct mapping_list.
@@ -103,6 +125,15 @@ func (v *MappingList) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *MappingList) SizeXDR() int {
+	n := 4
+	if v.Head != nil {
+		n += v.Head.SizeXDR()
+	}
+	return n
+}
+
 // Universal is the typedef universal, of length at most MAX_STRING.
 //
 // A universal address, as RFC 5665 writes it. Empty means "not registered".
@@ -116,6 +147,13 @@ func (v Universal) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *Universal) DecodeXDR(d *xdr.Decoder) {
 	*v = Universal(d.String(MAX_STRING))
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v Universal) SizeXDR() int {
+	n := 4
+	n += (len(v) + 3) &^ 3
+	return n
 }
 
 // Binding is the struct binding.
@@ -147,6 +185,15 @@ func (v *Binding) DecodeXDR(d *xdr.Decoder) {
 	v.Owner = d.String(MAX_STRING)
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Binding) SizeXDR() int {
+	n := 20
+	n += (len(v.Netid) + 3) &^ 3
+	n += (len(v.Address) + 3) &^ 3
+	n += (len(v.Owner) + 3) &^ 3
+	return n
+}
+
 // BindingNode is the struct binding_node.
 type BindingNode struct {
 	Binding Binding
@@ -158,7 +205,8 @@ func (v *BindingNode) EncodeXDR(e *xdr.Encoder) {
 	lag, step := v, false // at half the pace, it is met only in a ring
 	for ; v != nil; v = v.Next {
 		v.Binding.EncodeXDR(e)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of BindingNode is a ring", xdr.ErrValue))
@@ -177,6 +225,23 @@ func (v *BindingNode) DecodeXDR(d *xdr.Decoder) {
 			v.Next = new(BindingNode)
 		}
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *BindingNode) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 4
+		n += v.Binding.SizeXDR()
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
 }
 
 // BindingList is the struct binding_list.
@@ -199,6 +264,15 @@ func (v *BindingList) DecodeXDR(d *xdr.Decoder) {
 		v.Head = new(BindingNode)
 		v.Head.DecodeXDR(d)
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *BindingList) SizeXDR() int {
+	n := 4
+	if v.Head != nil {
+		n += v.Head.SizeXDR()
+	}
+	return n
 }
 
 // Constants of the protocol.
@@ -229,7 +303,8 @@ func (v *EndpointNode) EncodeXDR(e *xdr.Encoder) {
 		e.Uint32(v.Semantics)
 		e.String(v.Family, MAX_STRING)
 		e.String(v.Protocol, MAX_STRING)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of EndpointNode is a ring", xdr.ErrValue))
@@ -254,6 +329,26 @@ func (v *EndpointNode) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *EndpointNode) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 24
+		n += (len(v.Address) + 3) &^ 3
+		n += (len(v.Netid) + 3) &^ 3
+		n += (len(v.Family) + 3) &^ 3
+		n += (len(v.Protocol) + 3) &^ 3
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
+}
+
 // EndpointList is the struct endpoint_list.
 type EndpointList struct {
 	Head *EndpointNode
@@ -274,6 +369,15 @@ func (v *EndpointList) DecodeXDR(d *xdr.Decoder) {
 		v.Head = new(EndpointNode)
 		v.Head.DecodeXDR(d)
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *EndpointList) SizeXDR() int {
+	n := 4
+	if v.Head != nil {
+		n += v.Head.SizeXDR()
+	}
+	return n
 }
 
 // LookupNode is the struct lookup_node.
@@ -297,7 +401,8 @@ func (v *LookupNode) EncodeXDR(e *xdr.Encoder) {
 		e.Int32(v.Found)
 		e.Int32(v.Missed)
 		e.String(v.Netid, MAX_STRING)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of LookupNode is a ring", xdr.ErrValue))
@@ -320,6 +425,23 @@ func (v *LookupNode) DecodeXDR(d *xdr.Decoder) {
 			v.Next = new(LookupNode)
 		}
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *LookupNode) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 24
+		n += (len(v.Netid) + 3) &^ 3
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
 }
 
 // ForwardNode is the struct forward_node.
@@ -347,7 +469,8 @@ func (v *ForwardNode) EncodeXDR(e *xdr.Encoder) {
 		e.Int32(v.Failed)
 		e.Int32(v.Indirect)
 		e.String(v.Netid, MAX_STRING)
-		if step = !step; step {
+		step = !step
+		if step {
 			lag = lag.Next
 		} else if v.Next == lag {
 			e.Fail(fmt.Errorf("%w: a list of ForwardNode is a ring", xdr.ErrValue))
@@ -372,6 +495,23 @@ func (v *ForwardNode) DecodeXDR(d *xdr.Decoder) {
 			v.Next = new(ForwardNode)
 		}
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *ForwardNode) SizeXDR() int {
+	n := 0
+	lag, step := v, false // at half the pace, it is met only in a ring
+	for ; v != nil; v = v.Next {
+		n += 32
+		n += (len(v.Netid) + 3) &^ 3
+		step = !step
+		if step {
+			lag = lag.Next
+		} else if v.Next == lag {
+			break
+		}
+	}
+	return n
 }
 
 // VersionStats is the struct version_stats.
@@ -421,6 +561,18 @@ func (v *VersionStats) DecodeXDR(d *xdr.Decoder) {
 	}
 }
 
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *VersionStats) SizeXDR() int {
+	n := 68
+	if v.Lookups != nil {
+		n += v.Lookups.SizeXDR()
+	}
+	if v.Forwards != nil {
+		n += v.Forwards.SizeXDR()
+	}
+	return n
+}
+
 // Stats is the struct stats.
 //
 // The statistics of versions 2, 3 and 4, in that order.
@@ -440,6 +592,15 @@ func (v *Stats) DecodeXDR(d *xdr.Decoder) {
 	for i := range v.Versions {
 		v.Versions[i].DecodeXDR(d)
 	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Stats) SizeXDR() int {
+	n := 0
+	for i := range v.Versions {
+		n += v.Versions[i].SizeXDR()
+	}
+	return n
 }
 
 // PROGRAM is the number of the program.
@@ -463,6 +624,34 @@ type V2Server interface {
 	PmapUnset(ctx context.Context, call *oncrpc.Call, arg Mapping) (bool, error)
 	PmapGetPort(ctx context.Context, call *oncrpc.Call, arg Mapping) (uint32, error)
 	PmapDump(ctx context.Context, call *oncrpc.Call) (MappingList, error)
+}
+
+// UnimplementedV2Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [V2Server] that implements only some.
+type UnimplementedV2Server struct{}
+
+// PmapSet returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV2Server) PmapSet(ctx context.Context, call *oncrpc.Call, arg Mapping) (bool, error) {
+	var res bool
+	return res, oncrpc.ErrProcUnavail
+}
+
+// PmapUnset returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV2Server) PmapUnset(ctx context.Context, call *oncrpc.Call, arg Mapping) (bool, error) {
+	var res bool
+	return res, oncrpc.ErrProcUnavail
+}
+
+// PmapGetPort returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV2Server) PmapGetPort(ctx context.Context, call *oncrpc.Call, arg Mapping) (uint32, error) {
+	var res uint32
+	return res, oncrpc.ErrProcUnavail
+}
+
+// PmapDump returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV2Server) PmapDump(ctx context.Context, call *oncrpc.Call) (MappingList, error) {
+	var res MappingList
+	return res, oncrpc.ErrProcUnavail
 }
 
 // NewV2Handler returns the handler for version V2 of PROGRAM.
@@ -592,6 +781,40 @@ type V3Server interface {
 	GetAddr(ctx context.Context, call *oncrpc.Call, arg Binding) (Universal, error)
 	Dump(ctx context.Context, call *oncrpc.Call) (BindingList, error)
 	GetTime(ctx context.Context, call *oncrpc.Call) (uint32, error)
+}
+
+// UnimplementedV3Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [V3Server] that implements only some.
+type UnimplementedV3Server struct{}
+
+// Set returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV3Server) Set(ctx context.Context, call *oncrpc.Call, arg Binding) (bool, error) {
+	var res bool
+	return res, oncrpc.ErrProcUnavail
+}
+
+// Unset returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV3Server) Unset(ctx context.Context, call *oncrpc.Call, arg Binding) (bool, error) {
+	var res bool
+	return res, oncrpc.ErrProcUnavail
+}
+
+// GetAddr returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV3Server) GetAddr(ctx context.Context, call *oncrpc.Call, arg Binding) (Universal, error) {
+	var res Universal
+	return res, oncrpc.ErrProcUnavail
+}
+
+// Dump returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV3Server) Dump(ctx context.Context, call *oncrpc.Call) (BindingList, error) {
+	var res BindingList
+	return res, oncrpc.ErrProcUnavail
+}
+
+// GetTime returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV3Server) GetTime(ctx context.Context, call *oncrpc.Call) (uint32, error) {
+	var res uint32
+	return res, oncrpc.ErrProcUnavail
 }
 
 // NewV3Handler returns the handler for version V3 of PROGRAM.
@@ -734,6 +957,58 @@ type V4Server interface {
 	GetVersAddr(ctx context.Context, call *oncrpc.Call, arg Binding) (Universal, error)
 	GetAddrList(ctx context.Context, call *oncrpc.Call, arg Binding) (EndpointList, error)
 	GetStat(ctx context.Context, call *oncrpc.Call) (Stats, error)
+}
+
+// UnimplementedV4Server refuses every procedure as PROC_UNAVAIL.
+// Embed it in a [V4Server] that implements only some.
+type UnimplementedV4Server struct{}
+
+// Set returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) Set(ctx context.Context, call *oncrpc.Call, arg Binding) (bool, error) {
+	var res bool
+	return res, oncrpc.ErrProcUnavail
+}
+
+// Unset returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) Unset(ctx context.Context, call *oncrpc.Call, arg Binding) (bool, error) {
+	var res bool
+	return res, oncrpc.ErrProcUnavail
+}
+
+// GetAddr returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) GetAddr(ctx context.Context, call *oncrpc.Call, arg Binding) (Universal, error) {
+	var res Universal
+	return res, oncrpc.ErrProcUnavail
+}
+
+// Dump returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) Dump(ctx context.Context, call *oncrpc.Call) (BindingList, error) {
+	var res BindingList
+	return res, oncrpc.ErrProcUnavail
+}
+
+// GetTime returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) GetTime(ctx context.Context, call *oncrpc.Call) (uint32, error) {
+	var res uint32
+	return res, oncrpc.ErrProcUnavail
+}
+
+// GetVersAddr returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) GetVersAddr(ctx context.Context, call *oncrpc.Call, arg Binding) (Universal, error) {
+	var res Universal
+	return res, oncrpc.ErrProcUnavail
+}
+
+// GetAddrList returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) GetAddrList(ctx context.Context, call *oncrpc.Call, arg Binding) (EndpointList, error) {
+	var res EndpointList
+	return res, oncrpc.ErrProcUnavail
+}
+
+// GetStat returns [oncrpc.ErrProcUnavail].
+func (UnimplementedV4Server) GetStat(ctx context.Context, call *oncrpc.Call) (Stats, error) {
+	var res Stats
+	return res, oncrpc.ErrProcUnavail
 }
 
 // NewV4Handler returns the handler for version V4 of PROGRAM.
@@ -903,4 +1178,28 @@ func (c *V4Client) GetStat(ctx context.Context) (Stats, error) {
 	var res Stats
 	err := c.rpc.Call(ctx, c.proc(GET_STAT), nil, res.DecodeXDR)
 	return res, err
+}
+
+// ProgramProcedures names the procedures of PROGRAM, for logs and metrics.
+var ProgramProcedures = map[oncrpc.Proc]string{
+	{Program: PROGRAM, Version: V2, Procedure: PMAP_NULL}:     "PMAP_NULL",
+	{Program: PROGRAM, Version: V2, Procedure: PMAP_SET}:      "PMAP_SET",
+	{Program: PROGRAM, Version: V2, Procedure: PMAP_UNSET}:    "PMAP_UNSET",
+	{Program: PROGRAM, Version: V2, Procedure: PMAP_GET_PORT}: "PMAP_GET_PORT",
+	{Program: PROGRAM, Version: V2, Procedure: PMAP_DUMP}:     "PMAP_DUMP",
+	{Program: PROGRAM, Version: V3, Procedure: PING}:          "PING",
+	{Program: PROGRAM, Version: V3, Procedure: SET}:           "SET",
+	{Program: PROGRAM, Version: V3, Procedure: UNSET}:         "UNSET",
+	{Program: PROGRAM, Version: V3, Procedure: GET_ADDR}:      "GET_ADDR",
+	{Program: PROGRAM, Version: V3, Procedure: DUMP}:          "DUMP",
+	{Program: PROGRAM, Version: V3, Procedure: GET_TIME}:      "GET_TIME",
+	{Program: PROGRAM, Version: V4, Procedure: PING}:          "PING",
+	{Program: PROGRAM, Version: V4, Procedure: SET}:           "SET",
+	{Program: PROGRAM, Version: V4, Procedure: UNSET}:         "UNSET",
+	{Program: PROGRAM, Version: V4, Procedure: GET_ADDR}:      "GET_ADDR",
+	{Program: PROGRAM, Version: V4, Procedure: DUMP}:          "DUMP",
+	{Program: PROGRAM, Version: V4, Procedure: GET_TIME}:      "GET_TIME",
+	{Program: PROGRAM, Version: V4, Procedure: GET_VERS_ADDR}: "GET_VERS_ADDR",
+	{Program: PROGRAM, Version: V4, Procedure: GET_ADDR_LIST}: "GET_ADDR_LIST",
+	{Program: PROGRAM, Version: V4, Procedure: GET_STAT}:      "GET_STAT",
 }
