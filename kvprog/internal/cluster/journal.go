@@ -9,11 +9,12 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/hapax-rpc/hapax/kvprog/internal/store"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 )
 
 // A journal is what Raft keeps in DIR/raft: its log, its vote and a snapshot.
@@ -24,7 +25,7 @@ type journal struct {
 	dir       string
 	syncs     atomic.Uint64
 
-	failure *store.Failure
+	failure *pebbledb.Failure
 	joined  <-chan struct{} // closed once the callers are Raft's own goroutines
 }
 
@@ -46,14 +47,14 @@ func (n *Node) openJournal(begin func(*journal) error) (j *journal, err error) {
 	if j, err = n.loadJournal(n.Failure(), false); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(begin(j), store.SyncDir(j.dir), store.SyncDir(n.config.Dir)); err != nil {
+	if err := errors.Join(begin(j), pebbledb.SyncDir(vfs.Default, j.dir), pebbledb.SyncDir(vfs.Default, n.config.Dir)); err != nil {
 		j.Close()
 		return nil, fmt.Errorf("cannot begin the log in %s: %w", j.dir, err)
 	}
 	return j, nil
 }
 
-func (n *Node) loadJournal(failure *store.Failure, readOnly bool) (j *journal, err error) {
+func (n *Node) loadJournal(failure *pebbledb.Failure, readOnly bool) (j *journal, err error) {
 	j = &journal{dir: n.journalDir(), failure: failure, joined: n.joined}
 	path := filepath.Join(j.dir, "log")
 	if info, err := os.Stat(path); readOnly && (err != nil || info.Size() == 0) {
@@ -73,7 +74,7 @@ func (n *Node) loadJournal(failure *store.Failure, readOnly bool) (j *journal, e
 
 // recordedMembers reads the whole journal without changing it.
 func (n *Node) recordedMembers() (members []Member, err error) {
-	j, err := n.loadJournal(store.NewFailure(), true)
+	j, err := n.loadJournal(pebbledb.NewFailure(), true)
 	if err != nil {
 		return nil, err
 	}

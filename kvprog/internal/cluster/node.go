@@ -19,6 +19,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
@@ -143,7 +144,7 @@ func (n *Node) Stats() store.Stats {
 }
 
 // Failure implements [store.Backend].
-func (n *Node) Failure() *store.Failure { return n.disk.Failure() }
+func (n *Node) Failure() *pebbledb.Failure { return n.disk.Failure() }
 
 // Close stops the node. A leader first hands over, which spares the others the
 // wait for an election.

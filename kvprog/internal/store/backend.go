@@ -5,8 +5,10 @@ package store
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 )
 
 // ErrUnavailable marks the error of a command that did not run and never will.
@@ -32,7 +34,7 @@ type Backend interface {
 	Stats() Stats
 
 	// Failure tells of an error that has stopped the back end for good.
-	Failure() *Failure
+	Failure() *pebbledb.Failure
 
 	Close() error
 }
@@ -48,8 +50,9 @@ type View interface {
 // Stats are a back end's counters.
 type Stats struct {
 	machine.Usage
-	Syncs uint64
-	Raft  RaftStats
+	Syncs    uint64
+	SyncTime time.Duration // of all the Syncs together
+	Raft     RaftStats
 }
 
 // RaftStats are what a node knows of its cluster.

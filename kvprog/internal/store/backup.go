@@ -10,8 +10,11 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/hapax-rpc/hapax/kvprog/internal/backup"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 )
 
 // Backup writes to w a backup of the store in a data directory, and returns its
@@ -28,8 +31,8 @@ func Backup(ctx context.Context, path string, o Options, w io.Writer) (marks mac
 	// A read-only mount cannot be locked, and may be a view of a directory in use.
 	readOnly := errors.Is(err, syscall.EROFS)
 	switch {
-	case errors.Is(err, errInUse), readOnly && dir.mayHaveServer(ctx):
-		return dir.fetchBackup(ctx, w)
+	case errors.Is(err, errInUse), readOnly && backup.MayHaveServer(ctx, dir.path):
+		return backup.Fetch(ctx, dir.path, w)
 	case err == nil:
 		defer dir.held.Close()
 	case !readOnly:
@@ -47,7 +50,7 @@ func Backup(ctx context.Context, path string, o Options, w io.Writer) (marks mac
 // The store that was copied may have gone on to give out ids and revisions, and
 // to take writes in its sessions' slots. So the marks are lifted to the time, in
 // nanoseconds, which no counter outruns, and the sessions are dropped.
-func Restore(ctx context.Context, path string, o Options, backup io.Reader) (marks machine.Marks, err error) {
+func Restore(ctx context.Context, path string, o Options, from io.Reader) (marks machine.Marks, err error) {
 	dir := newDirectory(path, o)
 	_, absent := dir.fs.Stat(dir.path)
 	_, err = dir.claim(func(found condition) error {
@@ -61,8 +64,8 @@ func Restore(ctx context.Context, path string, o Options, backup io.Reader) (mar
 	}
 
 	err = dir.initialize(restoringFile, func(l *loader) (err error) {
-		marks, err = readBackup(cancellable{ctx: ctx, Reader: backup}, func(key, value []byte) error {
-			if isSessionRecord(key) {
+		marks, err = backup.Read(cancellable{ctx: ctx, Reader: from}, func(key, value []byte) error {
+			if record.IsSession(key) {
 				return nil
 			}
 			return l.set(key, value)
@@ -90,6 +93,59 @@ func Restore(ctx context.Context, path string, o Options, backup io.Reader) (mar
 		err = ctx.Err()
 	}
 	return marks, err
+}
+
+// ServeBackups lets [Backup] copy d until it is closed. Each backup calls
+// barrier first, to wait for the commands that are final elsewhere.
+func (d *Disk) ServeBackups(barrier func(context.Context) error) {
+	if d.dir.fs != vfs.Default {
+		return
+	}
+	d.stopBackups = backup.Serve(d.dir.path, d.dir.log, func(ctx context.Context, w io.Writer) error {
+		if err := barrier(ctx); err != nil {
+			return err
+		}
+		s, err := d.Snapshot()
+		if err != nil {
+			return err
+		}
+		defer s.Release()
+		return s.WriteBackup(w)
+	})
+}
+
+func (d *directory) writeBackup(w io.Writer, db pebble.Reader) error {
+	return backup.Write(w, func(write record.Visitor) error { return d.scan(db, nil, record.MarksTag+1, write) })
+}
+
+// Install replaces the state by a backup's, just as it is, and drops what was
+// not flushed. After a crash or a bad backup, the old state is whole.
+func (d *Disk) Install(from io.Reader) error {
+	name, err := d.dir.buildGeneration(func(l *loader) error {
+		for name, value := range d.labels {
+			if err := l.set(record.LabelKey(name), []byte(value)); err != nil {
+				return err
+			}
+		}
+		marks, err := backup.Read(from, l.set)
+		if err != nil {
+			return err
+		}
+		return l.setMarks(marks)
+	})
+	if err != nil {
+		return err
+	}
+	old := d.tables.db
+	if err := d.switchTo(name); err != nil {
+		return err
+	}
+	d.retiring.Go(func() {
+		if old.Close() == nil {
+			d.dir.fs.RemoveAll(old.Path) // or else the next start does
+		}
+	})
+	return nil
 }
 
 // cancellable is a reader or a writer that fails once its context has ended.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -21,6 +22,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/internal/backup"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 )
 
@@ -75,7 +77,7 @@ func TestBackupOfARunningStore(t *testing.T) {
 		defer os.RemoveAll(dir)
 	}
 	d := must(OpenDurable(dir, Options{}))
-	if mode := must(os.Stat(filepath.Join(dir, socketDir))).Mode().Perm(); mode != 0o700 && runtime.GOOS != "windows" {
+	if mode := must(os.Stat(filepath.Join(dir, "run"))).Mode().Perm(); mode != 0o700 && runtime.GOOS != "windows" {
 		t.Errorf("the socket's directory has mode %v", mode)
 	}
 
@@ -118,7 +120,8 @@ func TestBackupOfARunningStore(t *testing.T) {
 
 	// One that nobody reads must not hold the server up.
 	commit(d, put("big", noise(0, kvprog.KV_MAX_VALUE)))
-	stalled := must(d.disk.dir.dial(t.Context()))
+	t.Chdir(dir)
+	stalled := must(net.Dial("unix", "run/backup"))
 	defer stalled.Close()
 	must(stalled.Read(make([]byte, 1)))
 	check(d.Close())
@@ -181,8 +184,8 @@ func TestBadBackupMakesNothing(t *testing.T) {
 }
 
 func TestNoCutOrFlipChangesABackupUnnoticed(t *testing.T) {
-	read := func(backup []byte) (text string, err error) {
-		marks, err := readBackup(bytes.NewReader(backup), func(key, value []byte) error {
+	read := func(stream []byte) (text string, err error) {
+		marks, err := backup.Read(bytes.NewReader(stream), func(key, value []byte) error {
 			text += fmt.Sprintf("%q=%q ", key, value)
 			return nil
 		})
@@ -211,21 +214,21 @@ func FuzzBackup(f *testing.F) {
 	zip := must(gzip.NewWriterLevel(nil, gzip.NoCompression))
 	f.Fuzz(func(t *testing.T, records []byte) {
 		discard := func(_, _ []byte) error { return nil }
-		readBackup(bytes.NewReader(records), discard)
+		backup.Read(bytes.NewReader(records), discard)
 
-		backup := bytes.NewBufferString(string(line) + "\n")
-		zip.Reset(backup)
+		stream := bytes.NewBufferString(string(line) + "\n")
+		zip.Reset(stream)
 		zip.Write(records)
 		zip.Close()
-		if _, err := readBackup(bytes.NewReader(backup.Bytes()), discard); err != nil {
+		if _, err := backup.Read(bytes.NewReader(stream.Bytes()), discard); err != nil {
 			return
 		}
 		options := Options{FS: vfs.NewMem()}
-		must(Restore(t.Context(), "/data", options, backup))
+		must(Restore(t.Context(), "/data", options, stream))
 		d := must(OpenDurable("/data", options))
 		defer d.Close()
 		commit(d, numberedAppend(aClerk, 1, "k", "b"))
 		commit(d, numberedAppend(aClerk, 2, "k", "b"))
-		must(readBackup(bytes.NewReader(backupOf(d.disk)), discard))
+		must(backup.Read(bytes.NewReader(backupOf(d.disk)), discard))
 	})
 }

@@ -12,9 +12,13 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
+	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 )
 
 // The names in a data directory. The format file gets its name last, when the
@@ -45,14 +49,14 @@ type directory struct {
 	fs      vfs.FS
 	path    string
 	log     *slog.Logger
-	failure *Failure
+	failure *pebbledb.Failure
 	held    io.Closer // the lock
 
 	memTableSize uint64
 }
 
 func newDirectory(path string, o Options) *directory {
-	d := &directory{fs: o.FS, path: path, log: cmp.Or(o.Logger, slog.Default()), failure: NewFailure(), memTableSize: o.MemTableSize}
+	d := &directory{fs: o.FS, path: path, log: cmp.Or(o.Logger, slog.Default()), failure: pebbledb.NewFailure(), memTableSize: o.MemTableSize}
 	if d.fs == nil {
 		d.fs = vfs.Default
 		// Within one process, Pebble tells locks apart by their names.
@@ -65,11 +69,34 @@ func newDirectory(path string, o Options) *directory {
 
 func (d *directory) join(name string) string { return d.fs.PathJoin(d.path, name) }
 
+// pebbleOptions are those of every database in the directory.
+func (d *directory) pebbleOptions() pebbledb.Options {
+	return pebbledb.Options{Dir: d.path, Failure: d.failure, Logger: d.log, FS: d.fs}
+}
+
+func (d *directory) openDatabase(name string, mode pebbledb.Mode) (*pebbledb.DB, error) {
+	options := d.pebbleOptions()
+	options.Tune = func(o *pebble.Options) {
+		o.MemTableSize = cmp.Or(d.memTableSize, o.MemTableSize)
+		o.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // a new key's write looks for the old one
+	}
+	return pebbledb.Open(d.join(name), mode, options)
+}
+
 // failToRead stops the store because what is on the disk cannot be trusted.
-func (d *directory) failToRead(err error) error {
-	cause, _, _ := strings.Cut(err.Error(), "\n")
-	return d.failure.Set(fmt.Errorf("the data directory %s is damaged or unreadable: %s; "+
-		"check the disk and the permissions, or restore a backup into a new directory", d.path, cause))
+func (d *directory) failToRead(err error) error { return d.pebbleOptions().Damaged(err) }
+
+// scan is the function scan, in which an error that is not visit's stops the store.
+func (d *directory) scan(db pebble.Reader, lower []byte, end byte, visit record.Visitor) error {
+	var visitErr error
+	err := scan(db, lower, end, func(key, value []byte) error {
+		visitErr = visit(key, value)
+		return visitErr
+	})
+	if err != nil && visitErr == nil {
+		return d.failToRead(err)
+	}
+	return err
 }
 
 // inspect says what the directory holds, or why it is not for us. It changes nothing.
@@ -157,18 +184,7 @@ func (d *directory) make(path string) error {
 	if err := d.fs.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	return syncDir(d.fs, parent)
-}
-
-// SyncDir makes the names in a directory survive a power cut.
-func SyncDir(path string) error { return syncDir(vfs.Default, path) }
-
-func syncDir(fs vfs.FS, path string) error {
-	dir, err := fs.OpenDir(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return pebbledb.SyncDir(d.fs, parent)
 }
 
 // rename moves an entry of the directory, durably.
@@ -176,7 +192,7 @@ func (d *directory) rename(from, to string) error {
 	if err := d.fs.Rename(d.join(from), d.join(to)); err != nil {
 		return err
 	}
-	return syncDir(d.fs, d.path)
+	return pebbledb.SyncDir(d.fs, d.path)
 }
 
 // initialize gives a directory that is not occupied its first generation. The
@@ -190,7 +206,7 @@ func (d *directory) initialize(pending string, fill func(*loader) error) error {
 		return err
 	}
 	_, err = fmt.Fprintf(f, formatLine, machine.FORMAT)
-	if err := errors.Join(err, f.Sync(), f.Close(), syncDir(d.fs, d.path)); err != nil {
+	if err := errors.Join(err, f.Sync(), f.Close(), pebbledb.SyncDir(d.fs, d.path)); err != nil {
 		return err
 	}
 	if _, err := d.buildGeneration(fill); err != nil {

@@ -12,6 +12,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
+	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 )
 
 // Options are the optional parts of opening a data directory.
@@ -35,7 +37,6 @@ type Disk struct {
 	machine *machine.Machine
 	labels  map[string]string
 	saved   machine.Marks // as the database has them
-	syncs   uint64
 
 	stopBackups func()
 	retiring    sync.WaitGroup // old generations that snapshots still use
@@ -93,7 +94,7 @@ func (d *directory) read(use func(db pebble.Reader, m *machine.Machine, labels m
 	if err != nil {
 		return err
 	}
-	db, err := d.openDatabase(name, readOnly)
+	db, err := d.openDatabase(name, pebbledb.ReadOnly)
 	if err != nil {
 		return err
 	}
@@ -111,7 +112,7 @@ func (d *Disk) start() error {
 		return err
 	}
 	// The generation's name must be on the disk before the older ones go.
-	if err := syncDir(d.dir.fs, d.dir.path); err != nil {
+	if err := pebbledb.SyncDir(d.dir.fs, d.dir.path); err != nil {
 		return err
 	}
 	if err := d.dir.sweep(name); err != nil {
@@ -121,7 +122,7 @@ func (d *Disk) start() error {
 }
 
 func (d *Disk) switchTo(generation string) error {
-	db, err := d.dir.openDatabase(generation, readWrite)
+	db, err := d.dir.openDatabase(generation, pebbledb.ReadWrite)
 	if err != nil {
 		return err
 	}
@@ -155,7 +156,7 @@ func (d *Disk) SetApplied(index uint64) { d.machine.SetApplied(index) }
 // Labels stay through an Install, and are in no backup.
 func (d *Disk) SetLabel(name, value string) {
 	d.labels[name] = value
-	d.tables.batch.Set(labelKey(name), []byte(value), nil)
+	d.tables.batch.Set(record.LabelKey(name), []byte(value), nil)
 }
 
 // Labels returns all that SetLabel has set.
@@ -173,11 +174,8 @@ func (d *Disk) Flush(sync bool) error {
 	}
 	var next *Snapshot
 	if !d.tables.batch.Empty() {
-		if err := d.dir.commit(d.tables.cut(), &pebble.WriteOptions{Sync: sync}); err != nil {
+		if err := d.tables.db.Commit(d.tables.cut(), sync); err != nil {
 			return err
-		}
-		if sync {
-			d.syncs++
 		}
 		next = d.newSnapshot()
 	}
@@ -187,7 +185,10 @@ func (d *Disk) Flush(sync bool) error {
 }
 
 // Failure tells of an error that has stopped the store.
-func (d *Disk) Failure() *Failure { return d.dir.failure }
+func (d *Disk) Failure() *pebbledb.Failure { return d.dir.failure }
+
+// PebbleOptions are for another database in the same directory, whose failure is the store's.
+func (d *Disk) PebbleOptions() pebbledb.Options { return d.dir.pebbleOptions() }
 
 // Close waits for every snapshot to be released, and frees the directory.
 func (d *Disk) Close() error {
@@ -196,8 +197,8 @@ func (d *Disk) Close() error {
 	last := d.latest
 	d.latest = nil
 	d.mu.Unlock()
-	d.dir.failure.await(func() error { last.Release(); return nil })
+	last.Release()
 
 	d.retiring.Wait()
-	return cmp.Or(d.dir.closeDatabase(d.tables.db), d.dir.held.Close())
+	return cmp.Or(d.tables.db.Close(), d.dir.held.Close())
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 )
 
 // maxYields bounds how long a group that keeps growing stays open.
@@ -144,7 +145,7 @@ func (d *Durable) Term() uint64 { return 1 }
 func (d *Durable) Stats() Stats { return d.disk.Stats() }
 
 // Failure implements [Backend].
-func (d *Durable) Failure() *Failure { return d.disk.Failure() }
+func (d *Durable) Failure() *pebbledb.Failure { return d.disk.Failure() }
 
 // Close finishes the commands in hand and closes the directory.
 func (d *Durable) Close() error {

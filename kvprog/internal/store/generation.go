@@ -1,12 +1,15 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 )
 
 // A data directory's store is the database store-N with the highest N. A new
@@ -53,7 +56,7 @@ func (d *directory) sweep(keep string) error {
 			err = errors.Join(err, d.fs.RemoveAll(d.join(name)))
 		}
 	}
-	if err := errors.Join(err, syncDir(d.fs, d.path)); err != nil {
+	if err := errors.Join(err, pebbledb.SyncDir(d.fs, d.path)); err != nil {
 		return err
 	}
 	for _, name := range []string{creatingFile, restoringFile} {
@@ -66,8 +69,7 @@ func (d *directory) sweep(keep string) error {
 
 // A loader fills a new generation.
 type loader struct {
-	dir   *directory
-	db    *database
+	db    *pebbledb.DB
 	batch *pebble.Batch
 }
 
@@ -82,30 +84,27 @@ func (l *loader) set(key, value []byte) error {
 func (l *loader) flush() error {
 	full := l.batch
 	l.batch = l.db.NewBatch()
-	return l.dir.commit(full, pebble.NoSync)
+	return l.db.Commit(full, false)
 }
 
 // buildGeneration makes the next generation, closed and in force, and names it.
 func (d *directory) buildGeneration(fill func(*loader) error) (string, error) {
 	names, err := d.fs.List(d.path)
-	if err = errors.Join(err, d.fs.RemoveAll(d.join(unfinishedName))); err != nil {
+	if err := errors.Join(err, d.fs.RemoveAll(d.join(unfinishedName))); err != nil {
 		return "", err
 	}
-	db, err := d.openDatabase(unfinishedName, create)
+	db, err := d.openDatabase(unfinishedName, pebbledb.Create)
 	if err != nil {
 		return "", err
 	}
-	l := &loader{d, db, db.NewBatch()}
-	if err = fill(l); err == nil {
+	l := &loader{db, db.NewBatch()}
+	err = fill(l)
+	if err == nil {
 		err = l.flush()
 	}
-	// Closing syncs. It also matters that a new database is opened a second time:
-	// its first log has an older format, in which damage passes for a torn end.
-	if closeErr := d.closeDatabase(db); err == nil {
-		err = closeErr
-	}
+	err = cmp.Or(err, db.Close()) // closing syncs
 	if err != nil {
-		d.fs.RemoveAll(db.path)
+		d.fs.RemoveAll(db.Path)
 		return "", err
 	}
 	name := generationName(newestGeneration(names) + 1)

@@ -7,6 +7,7 @@ import (
 	"github.com/google/btree"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 )
 
 // Memory is the back end in which a command is final as soon as it is applied.
@@ -14,12 +15,12 @@ import (
 type Memory struct {
 	data    memoryData
 	machine *machine.Machine
-	failure *Failure
+	failure *pebbledb.Failure
 }
 
 // NewMemory returns an empty store.
 func NewMemory() *Memory {
-	m := &Memory{failure: NewFailure()}
+	m := &Memory{failure: pebbledb.NewFailure()}
 	m.data.items = map[string]item{}
 	m.data.order = btree.NewOrderedG[string](32)
 	m.machine = machine.New(&m.data, machine.Marks{})
@@ -50,7 +51,7 @@ func (m *Memory) Stats() Stats {
 func (m *Memory) Term() uint64 { return 1 }
 
 // Failure implements [Backend].
-func (m *Memory) Failure() *Failure { return m.failure }
+func (m *Memory) Failure() *pebbledb.Failure { return m.failure }
 
 // Close implements [Backend].
 func (m *Memory) Close() error { return nil }

@@ -5,9 +5,9 @@ import (
 	"io"
 	"sync/atomic"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
+	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 )
 
 var errClosed = errors.New("the store is closed")
@@ -22,16 +22,13 @@ type Snapshot struct {
 	Marks machine.Marks
 
 	dir   *directory
-	db    *database
-	state *pebble.Snapshot
+	state pebbledb.Snapshot
 	users atomic.Int32
 }
 
 func (d *Disk) newSnapshot() *Snapshot {
-	db := d.tables.db
-	s := &Snapshot{Marks: d.saved, dir: d.dir, db: db, state: db.NewSnapshot()}
+	s := &Snapshot{Marks: d.saved, dir: d.dir, state: d.tables.db.NewSnapshot()}
 	s.users.Store(1)
-	db.snapshots.Add(1)
 	return s
 }
 
@@ -39,7 +36,8 @@ func (d *Disk) newSnapshot() *Snapshot {
 func (d *Disk) publish(next *Snapshot) {
 	var old *Snapshot
 	d.mu.Lock()
-	d.stats = Stats{Usage: d.machine.Usage(), Syncs: d.syncs}
+	d.stats.Usage = d.machine.Usage()
+	d.stats.Syncs, d.stats.SyncTime = d.tables.db.Syncs()
 	d.finalRevision.Store(d.stats.Revision)
 	if next != nil {
 		old, d.latest = d.latest, next
@@ -75,7 +73,7 @@ func (d *Disk) Stats() Stats {
 func (s *Snapshot) Get(dst []byte, key string, limit int) (_ []byte, info machine.Info, _ error) {
 	readers <- struct{}{}
 	defer func() { <-readers }()
-	err := readEntry(s.state, entryKey(make([]byte, 0, 1+len(key)), key), func(e machine.Entry) {
+	err := readEntry(s.state, record.EntryKey(make([]byte, 0, 1+len(key)), key), func(e machine.Entry) {
 		if info = e.Info(); info.Size <= limit {
 			dst = append(dst, e.Value...)
 		}
@@ -90,7 +88,7 @@ func (s *Snapshot) Get(dst []byte, key string, limit int) (_ []byte, info machin
 func (s *Snapshot) Keys(first string, yield func(string) bool) error {
 	readers <- struct{}{}
 	defer func() { <-readers }()
-	err := scan(s.state, entryKey(nil, first), entryTag+1, func(key, _ []byte) error {
+	err := scan(s.state, record.EntryKey(nil, first), record.EntryTag+1, func(key, _ []byte) error {
 		if !yield(string(key[1:])) {
 			return errEnough
 		}
@@ -113,10 +111,6 @@ func (s *Snapshot) WriteBackup(w io.Writer) error { return s.dir.writeBackup(w, 
 // Release implements [View].
 func (s *Snapshot) Release() {
 	if s.users.Add(-1) == 0 {
-		// Closing waits for Pebble's manifest, and so for ever if a write to that has failed.
-		go func() {
-			s.state.Close()
-			s.db.snapshots.Done()
-		}()
+		s.state.Close()
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
+	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
@@ -20,7 +22,7 @@ const (
 
 // tables is the [machine.Storage] of a [Disk]. It gathers changes in a batch.
 type tables struct {
-	db    *database
+	db    *pebbledb.DB
 	batch *pebble.Batch
 	round uint64 // counts the batches, from 1
 
@@ -41,7 +43,7 @@ type knownKey struct {
 	end   int    // where in that batch its record ends
 }
 
-func newTables(db *database) *tables {
+func newTables(db *pebbledb.DB) *tables {
 	return &tables{db: db, batch: db.NewBatch(), round: 1, known: map[string]*knownKey{}}
 }
 
@@ -49,7 +51,7 @@ func (t *tables) Stat(key string) (machine.Info, error) {
 	if t.found = t.known[key]; t.found == nil {
 		t.found = new(knownKey)
 		if t.unknown > 0 {
-			t.key = entryKey(t.key[:0], key)
+			t.key = record.EntryKey(t.key[:0], key)
 			err := readEntry(t.db, t.key, func(e machine.Entry) {
 				t.found.Info = e.Info()
 				t.unknown--
@@ -69,7 +71,7 @@ func (t *tables) AppendValue(dst []byte, key string) ([]byte, error) {
 		start := k.end - (k.Size+3)&^3 // the padded value ends the record
 		return append(dst, t.batch.Repr()[start:][:k.Size]...), nil
 	}
-	t.key = entryKey(t.key[:0], key)
+	t.key = record.EntryKey(t.key[:0], key)
 	err := readEntry(t.db, t.key, func(e machine.Entry) { dst = append(dst, e.Value...) })
 	return dst, err
 }
@@ -77,34 +79,34 @@ func (t *tables) AppendValue(dst []byte, key string) ([]byte, error) {
 func (t *tables) Put(key string, info machine.Info, value []byte) {
 	e := info.Entry(value)
 	e.EncodeXDR(t.newValue())
-	t.set(entryKey(t.key[:0], key))
+	t.set(record.EntryKey(t.key[:0], key))
 	*t.found = knownKey{info, t.round, t.batch.Len()}
 }
 
 func (t *tables) Delete(key string) {
-	t.delete(entryKey(t.key[:0], key))
+	t.delete(record.EntryKey(t.key[:0], key))
 	*t.found = knownKey{}
 }
 
 func (t *tables) SaveClient(id machine.ClientID, c machine.Client) {
 	c.EncodeXDR(t.newValue())
-	t.set(clientKey(t.key[:0], id))
+	t.set(record.ClientKey(t.key[:0], id))
 }
 
 func (t *tables) SaveSlot(id machine.ClientID, index uint32, s machine.Slot) {
 	s.EncodeXDR(t.newValue())
-	t.set(slotKey(t.key[:0], id, index))
+	t.set(record.SlotKey(t.key[:0], id, index))
 }
 
 func (t *tables) saveMarks(m machine.Marks) {
 	m.EncodeXDR(t.newValue())
-	t.set(append(t.key[:0], marksTag))
+	t.set(append(t.key[:0], record.MarksTag))
 }
 
-func (t *tables) DeleteClient(id machine.ClientID) { t.delete(clientKey(t.key[:0], id)) }
+func (t *tables) DeleteClient(id machine.ClientID) { t.delete(record.ClientKey(t.key[:0], id)) }
 
 func (t *tables) DeleteSlot(id machine.ClientID, index uint32) {
-	t.delete(slotKey(t.key[:0], id, index))
+	t.delete(record.SlotKey(t.key[:0], id, index))
 }
 
 // newValue starts the value that set will write.

@@ -1,4 +1,4 @@
-package store
+package pebbledb
 
 import "context"
 
@@ -31,9 +31,9 @@ func (f *Failure) Err() error {
 	return context.Cause(f.ctx)
 }
 
-// await runs work, which may stop for ever in a [haltFS], and returns its error
+// Await runs work, which may stop for ever inside Pebble, and returns its error
 // or the failure.
-func (f *Failure) await(work func() error) error {
+func (f *Failure) Await(work func() error) error {
 	if err := f.Err(); err != nil {
 		return err
 	}

@@ -1,19 +1,18 @@
-package store
+package backup
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
+	"github.com/hapax-rpc/hapax/internal/sockerr"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 )
 
@@ -30,17 +29,17 @@ const (
 	backupStall = 10 * time.Minute
 )
 
-// ServeBackups lets [Backup] copy d until it is closed. Each backup calls
-// barrier first, to wait for the commands that are final elsewhere. If there can
+// A Source writes one backup to w.
+type Source func(ctx context.Context, w io.Writer) error
+
+// Serve answers [Fetch] on the data directory dir until stop is called. If there can
 // be no socket, it logs why: the store is of use without one.
-func (d *Disk) ServeBackups(barrier func(context.Context) error) {
-	if d.dir.fs != vfs.Default {
-		return
-	}
-	listener, err := d.dir.listen()
+func Serve(dir string, log *slog.Logger, source Source) (stop func()) {
+	private := filepath.Join(dir, socketDir)
+	listener, err := listen(private)
 	if err != nil {
-		d.dir.log.Warn("this server will have to be stopped for a backup", "error", err)
-		return
+		log.Warn("this server will have to be stopped for a backup", "error", err)
+		return func() {}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var workers sync.WaitGroup
@@ -50,22 +49,23 @@ func (d *Disk) ServeBackups(barrier func(context.Context) error) {
 				conn, err := listener.Accept()
 				if err != nil {
 					time.Sleep(10 * time.Millisecond) // out of descriptors, or closing
-				} else if err := d.sendBackup(ctx, conn, barrier); err != nil && ctx.Err() == nil {
-					d.dir.log.Warn("a backup did not finish", "error", err)
+					continue
+				}
+				if err := send(ctx, conn, source); err != nil && ctx.Err() == nil {
+					log.Warn("a backup did not finish", "error", err)
 				}
 			}
 		})
 	}
-	d.stopBackups = func() {
+	return func() {
 		cancel()
 		listener.Close()
 		workers.Wait()
-		os.RemoveAll(d.dir.join(socketDir))
+		os.RemoveAll(private)
 	}
 }
 
-func (d *directory) listen() (*net.UnixListener, error) {
-	private := d.join(socketDir)
+func listen(private string) (*net.UnixListener, error) {
 	if err := errors.Join(os.RemoveAll(private), os.Mkdir(private, 0o700)); err != nil {
 		return nil, err
 	}
@@ -81,18 +81,10 @@ func (d *directory) listen() (*net.UnixListener, error) {
 	return listener, err
 }
 
-func (d *Disk) sendBackup(ctx context.Context, conn net.Conn, barrier func(context.Context) error) error {
+func send(ctx context.Context, conn net.Conn, source Source) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if err := barrier(ctx); err != nil {
-		return err
-	}
-	s, err := d.Snapshot()
-	if err != nil {
-		return err
-	}
-	defer s.Release()
-	return s.WriteBackup(impatientWriter{conn})
+	return source(ctx, impatientWriter{conn})
 }
 
 type impatientWriter struct{ conn net.Conn }
@@ -102,18 +94,19 @@ func (w impatientWriter) Write(p []byte) (int, error) {
 	return w.conn.Write(p)
 }
 
-// fetchBackup copies a running server's backup to w, and checks it on the way.
-func (d *directory) fetchBackup(ctx context.Context, w io.Writer) (machine.Marks, error) {
-	conn, err := d.dial(ctx)
+// Fetch copies to w a backup from the server that has the data directory dir, and
+// checks it on the way.
+func Fetch(ctx context.Context, dir string, w io.Writer) (machine.Marks, error) {
+	conn, err := dial(ctx, dir)
 	if err != nil {
 		return machine.Marks{}, fmt.Errorf("the data directory %s is in use, and no server answers there (%w): "+
-			"try again, as the server's user", d.path, err)
+			"try again, as the server's user", dir, err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
 	out := &watchedWriter{w: w}
-	marks, err := readBackup(io.TeeReader(conn, out), func(_, _ []byte) error { return nil })
+	marks, err := Read(io.TeeReader(conn, out), func(_, _ []byte) error { return nil })
 	switch {
 	case out.err != nil:
 		err = out.err
@@ -125,17 +118,17 @@ func (d *directory) fetchBackup(ctx context.Context, w io.Writer) (machine.Marks
 	return marks, err
 }
 
-// mayHaveServer is false only if the socket is missing or nothing listens on it.
-func (d *directory) mayHaveServer(ctx context.Context) bool {
-	conn, err := d.dial(ctx)
+// MayHaveServer is false only if the socket is missing or nothing listens on it.
+func MayHaveServer(ctx context.Context, dir string) bool {
+	conn, err := dial(ctx, dir)
 	if err == nil {
 		conn.Close()
 	}
-	return !errors.Is(err, os.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED)
+	return !errors.Is(err, os.ErrNotExist) && !errors.Is(err, sockerr.ECONNREFUSED)
 }
 
-func (d *directory) dial(ctx context.Context) (net.Conn, error) {
-	address, done, err := socketAddress(d.join(socketDir))
+func dial(ctx context.Context, dir string) (net.Conn, error) {
+	address, done, err := socketAddress(filepath.Join(dir, socketDir))
 	if err != nil {
 		return nil, err
 	}

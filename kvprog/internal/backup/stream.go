@@ -1,4 +1,6 @@
-package store
+// Package backup is the format of a backup, and the socket through which a running
+// server hands one over. A cluster's snapshots have the same format.
+package backup
 
 import (
 	"bufio"
@@ -10,39 +12,36 @@ import (
 	"io"
 	"slices"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
-// A backup is backupLine and then one gzip stream, whose checksum covers the
+// A backup is firstLine and then one gzip stream, whose checksum covers the
 // rest: the records in the order of their keys, the marks last. Each key and
 // each value follows its length, in four bytes.
 const (
-	backupLine   = "hapax backup, format %d\n"
+	firstLine    = "hapax backup, format %d\n"
 	maxRecordLen = kvprog.KV_MAX_VALUE + 64
 )
 
-// writeBackup leaves the stream unfinished if it fails, so no part passes for the whole.
-func (d *directory) writeBackup(w io.Writer, db pebble.Reader) error {
+// Write writes a backup of the records that scan visits, in order and with the marks
+// last. It leaves the stream unfinished if it fails, so no part passes for the whole.
+func Write(w io.Writer, scan func(record.Visitor) error) error {
 	out := bufio.NewWriterSize(w, 64<<10)
-	fmt.Fprintf(out, backupLine, machine.FORMAT)
+	fmt.Fprintf(out, firstLine, machine.FORMAT)
 	zip, _ := gzip.NewWriterLevel(out, gzip.BestSpeed)
 
 	var frame []byte
-	var writeErr error
-	err := scan(db, nil, marksTag+1, func(key, value []byte) error {
-		frame = append(binary.BigEndian.AppendUint32(frame[:0], uint32(len(key))), key...)
-		frame = append(binary.BigEndian.AppendUint32(frame, uint32(len(value))), value...)
-		_, writeErr = zip.Write(frame)
-		return writeErr
+	err := scan(func(key, value []byte) error {
+		frame = appendChunk(frame[:0], key)
+		frame = appendChunk(frame, value)
+		_, err := zip.Write(frame)
+		return err
 	})
-	if writeErr != nil {
-		return writeErr
-	} else if err != nil {
-		return d.failToRead(err)
+	if err != nil {
+		return err
 	}
 	if err := zip.Close(); err != nil {
 		return err
@@ -50,11 +49,15 @@ func (d *directory) writeBackup(w io.Writer, db pebble.Reader) error {
 	return out.Flush()
 }
 
-// readBackup checks a backup from end to end, and hands keep every record but
+func appendChunk(dst, chunk []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(dst, uint32(len(chunk))), chunk...)
+}
+
+// Read checks a backup from end to end, and hands keep every record but
 // the marks. Nothing that keep was given may be trusted unless it succeeds.
-func readBackup(r io.Reader, keep func(key, value []byte) error) (marks machine.Marks, err error) {
+func Read(r io.Reader, keep record.Visitor) (marks machine.Marks, err error) {
 	in := bufio.NewReaderSize(r, 64<<10)
-	if err := readBackupLine(in); err != nil {
+	if err := readFirstLine(in); err != nil {
 		return marks, err
 	}
 	zip, err := gzip.NewReader(in)
@@ -66,23 +69,25 @@ func readBackup(r io.Reader, keep func(key, value []byte) error) (marks machine.
 	audit := auditor{table: machine.New(nil, marks)}
 	var key, value []byte
 	for {
-		if key, err = readChunk(records, key); err == nil {
+		key, err = readChunk(records, key)
+		if err == nil {
 			value, err = readChunk(records, value)
 		}
 		if err != nil {
 			return marks, badBackup(err)
 		}
-		if bytes.Equal(key, marksKey) {
+		if bytes.Equal(key, record.MarksKey()) {
 			break
 		}
-		if err := audit.record(key, value); err != nil {
+		if err := audit.add(key, value); err != nil {
 			return marks, badBackup(err)
 		}
 		if err := keep(key, value); err != nil {
 			return marks, err
 		}
 	}
-	if _, err = records.ReadByte(); err == nil { // which has gzip verify its checksum
+	_, err = records.ReadByte() // which has gzip verify its checksum
+	if err == nil {
 		err = errors.New("there is more after its end")
 	} else if err == io.EOF {
 		marks, err = audit.marks(value)
@@ -93,13 +98,13 @@ func readBackup(r io.Reader, keep func(key, value []byte) error) (marks machine.
 	return marks, nil
 }
 
-func readBackupLine(in *bufio.Reader) error {
+func readFirstLine(in *bufio.Reader) error {
 	line, err := in.ReadSlice('\n')
 	if err != nil && err != io.EOF && err != bufio.ErrBufferFull {
 		return fmt.Errorf("cannot read the backup: %w", err)
 	}
 	var format uint64
-	if _, err := fmt.Sscanf(string(line), backupLine, &format); err != nil || format == 0 {
+	if _, err := fmt.Sscanf(string(line), firstLine, &format); err != nil || format == 0 {
 		return errors.New("this is not a hapax backup: make one with hapax backup")
 	}
 	if format > machine.FORMAT {
@@ -137,18 +142,18 @@ type auditor struct {
 	keys, bytes, revision uint64
 }
 
-func (a *auditor) record(key, value []byte) error {
+func (a *auditor) add(key, value []byte) error {
 	if bytes.Compare(key, a.lastKey) <= 0 {
 		return errors.New("its records are out of order")
 	}
 	a.lastKey = append(a.lastKey[:0], key...)
 	switch {
-	case key[0] == clientTag:
-		return loadClientRecord(a.table, key, value)
-	case key[0] != entryTag || len(key) == 1 || len(key) > 1+kvprog.KV_MAX_KEY:
+	case key[0] == record.ClientTag:
+		return record.LoadClient(a.table, key, value)
+	case key[0] != record.EntryTag || len(key) == 1 || len(key) > 1+kvprog.KV_MAX_KEY:
 		return fmt.Errorf("a record has the unknown key %.40q", key)
 	}
-	e, err := decodeEntry(value)
+	e, err := record.DecodeEntry(value)
 	if err == nil && e.Revision == 0 {
 		err = errors.New("a key has no revision")
 	}
@@ -158,8 +163,8 @@ func (a *auditor) record(key, value []byte) error {
 	return err
 }
 
-func (a *auditor) marks(record []byte) (m machine.Marks, err error) {
-	if err := xdr.Unmarshal(record, &m); err != nil {
+func (a *auditor) marks(value []byte) (m machine.Marks, err error) {
+	if err := xdr.Unmarshal(value, &m); err != nil {
 		return m, err
 	}
 	if m.Keys != a.keys || m.Bytes != a.bytes || m.Revision < a.revision {

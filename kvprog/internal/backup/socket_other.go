@@ -1,6 +1,6 @@
 //go:build !linux
 
-package store
+package backup
 
 // socketAddress names dir in a socket's address, which has room for about 100 bytes.
 func socketAddress(dir string) (name string, done func() error, err error) {
