@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
 
 	"github.com/hapax-rpc/hapax/kvprog/kvserver"
@@ -91,3 +92,6 @@ func (s *serve) announceCluster() {
 		}
 	}
 }
+
+// collectors returns the metrics that have labels.
+func (s *serve) collectors(*kvserver.Server) []prometheus.Collector { return nil }
