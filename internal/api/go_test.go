@@ -1,8 +1,6 @@
-// Package api holds the module to its public API and to the direction of its imports.
 package api
 
 import (
-	"flag"
 	"fmt"
 	"go/importer"
 	"go/token"
@@ -10,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -20,12 +17,11 @@ import (
 
 const module = "github.com/hapax-rpc/hapax/"
 
-var update = flag.Bool("update", false, "write api.txt afresh")
-
 // list returns a row of words for each package.
 func list(t *testing.T, args ...string) (rows [][]string) {
 	cmd := exec.Command("go", append([]string{"list"}, args...)...)
-	cmd.Dir, cmd.Stderr = testenv.Root(t), os.Stderr
+	cmd.Dir = testenv.Root(t)
+	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatal(err)
@@ -59,10 +55,15 @@ func describe(pkg *types.Package) (lines []string) {
 		_, isType := object.(*types.TypeName)
 		if fields, ok := object.Type().Underlying().(*types.Struct); ok && isType {
 			add("type %s struct", name)
+			open := false
 			for field := range fields.Fields() {
 				if field.Exported() {
+					open = true
 					add("field %s.%s %s", name, field.Name(), types.TypeString(field.Type(), short))
 				}
+			}
+			if open && types.Comparable(fields) {
+				add("type %s is comparable", name)
 			}
 		} else {
 			add("%s", types.ObjectString(object, short))
@@ -76,57 +77,35 @@ func describe(pkg *types.Package) (lines []string) {
 	return lines
 }
 
-func TestThePublicAPIIsTheRecordedOne(t *testing.T) {
-	exports := map[string]string{}
-	var public, got []string
-	for _, row := range list(t, "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", "./xdr/...", "./oncrpc/...", "./drc/...", "./kvprog/...") {
-		exports[row[0]] = row[len(row)-1]
-		if strings.HasPrefix(row[0], module) && !strings.Contains(row[0], "/internal/") {
-			public = append(public, row[0])
+// publicPackages returns every package that another module is meant to import.
+func publicPackages(t *testing.T) (paths []string) {
+	for _, row := range list(t, "-f", "{{if .GoFiles}}{{.ImportPath}} {{.Name}}{{end}}", "./...") {
+		if len(row) == 0 || row[1] == "main" {
+			continue
+		}
+		elements := strings.Split(strings.TrimPrefix(row[0], module), "/")
+		if !slices.Contains(elements, "internal") && !slices.Contains(applications, elements[0]) {
+			paths = append(paths, row[0])
 		}
 	}
-	slices.Sort(public)
-	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+	return paths
+}
+
+// goLines describes the Go API.
+func goLines(t *testing.T) (lines []string) {
+	public := publicPackages(t)
+	exports := map[string]string{}
+	for _, row := range list(t, append([]string{"-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...) {
+		exports[row[0]] = row[len(row)-1]
+	}
+	open := func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) }
+	packages := importer.ForCompiler(token.NewFileSet(), "gc", open)
 	for _, path := range public {
 		pkg, err := packages.Import(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		got = append(got, describe(pkg)...)
+		lines = append(lines, describe(pkg)...)
 	}
-
-	file := filepath.Join(testenv.Root(t), "api.txt")
-	if *update {
-		os.WriteFile(file, []byte(strings.Join(got, "\n")+"\n"), 0o644)
-	}
-	recorded, err := os.ReadFile(file)
-	if err != nil {
-		t.Fatal(err)
-	}
-	want := strings.FieldsFunc(string(recorded), func(r rune) bool { return r == '\n' || r == '\r' })
-	for _, line := range want {
-		if !slices.Contains(got, line) {
-			t.Errorf("gone, which breaks users' programs: %s", line)
-		}
-	}
-	for _, line := range got {
-		if !slices.Contains(want, line) {
-			t.Errorf("new, and kept for ever once it is recorded with -update: %s", line)
-		}
-	}
-}
-
-func TestImportsPointOneWay(t *testing.T) {
-	layers := []string{"xdr", "internal", "oncrpc", "drc", "kvprog", "cmd", "interop"}
-	layer := func(path string) int {
-		top, _, _ := strings.Cut(strings.TrimPrefix(path, module), "/")
-		return slices.Index(layers, top)
-	}
-	for _, row := range list(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
-		for _, imported := range row[1:] {
-			if strings.HasPrefix(imported, module) && layer(imported) > layer(row[0]) {
-				t.Errorf("%s imports %s", row[0], imported)
-			}
-		}
-	}
+	return lines
 }

@@ -1,0 +1,46 @@
+package api
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+// applications are the directories that use the libraries, and that no user imports.
+var applications = []string{"cmd", "examples", "bench", "interop"}
+
+// layers are the top directories. Each may import only those before it.
+var layers = slices.Concat([]string{"xdr", "internal", "oncrpc", "drc", "once", "kvprog"}, applications)
+
+func layer(path string) int {
+	top, _, _ := strings.Cut(strings.TrimPrefix(path, module), "/")
+	return slices.Index(layers, top)
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	for _, row := range list(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
+		if layer(row[0]) < 0 {
+			t.Errorf("%s is in no layer", row[0])
+			continue
+		}
+		for _, imported := range row[1:] {
+			if strings.HasPrefix(imported, module) && layer(imported) > layer(row[0]) {
+				t.Errorf("%s imports %s", row[0], imported)
+			}
+		}
+	}
+}
+
+func TestCoreLibrariesLinkOnlyXSys(t *testing.T) {
+	core := []string{"xdr", "oncrpc", "drc", "once", "kvprog"}
+	for _, path := range publicPackages(t) {
+		if !slices.Contains(core, strings.TrimPrefix(path, module)) {
+			continue
+		}
+		for _, row := range list(t, "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}", path) {
+			if len(row) > 0 && row[0] != "golang.org/x/sys" {
+				t.Errorf("%s links %s", path, row[0])
+			}
+		}
+	}
+}
