@@ -28,12 +28,14 @@ func TestMain(m *testing.M) {
 //	start NAME PROGRAM ARG...  runs a server until it prints "listening on ADDRESS"; sets $NAME and $NAME_PORT
 //	await NAME REGEXP          waits until the server has printed a match
 //	halt NAME [INT|TERM|KILL]  signals it, demands exit status 0 unless killed, and leaves its stdout and stderr
+//	hangup NAME                sends it SIGHUP
 //	freeport NAME              sets $NAME and $NAME_PORT to a loopback address that nothing listens on
 var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	"exits":    scriptExits,
 	"start":    scriptStart,
 	"await":    scriptAwait,
 	"halt":     scriptHalt,
+	"hangup":   scriptHangUp,
 	"freeport": scriptFreePort,
 }
 
@@ -140,6 +142,10 @@ func scriptHalt(ts *testscript.TestScript, _ bool, args []string) {
 	if signal != syscall.SIGKILL && !s.cmd.ProcessState.Success() {
 		ts.Fatalf("%s: %v", args[0], s.cmd.ProcessState)
 	}
+}
+
+func scriptHangUp(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(servers(ts)[args[0]].cmd.Process.Signal(syscall.SIGHUP))
 }
 
 func scriptFreePort(ts *testscript.TestScript, _ bool, args []string) {

@@ -46,9 +46,10 @@ type serve struct {
 	logCalls bool
 	capture  captureFlags
 
-	log      *slog.Logger
-	out      io.Writer // for the lines that say what is served where
-	cleanups []func()
+	log       *slog.Logger
+	out       io.Writer // for the lines that say what is served where
+	cleanups  []func()
+	reloaders []reloader
 }
 
 // atExit runs f once the server has stopped, before what was given earlier.
@@ -67,7 +68,8 @@ func (s *serve) command() *cobra.Command {
 		Long: `Run the KV server, on TCP and UDP.
 
 It prints "listening on HOST:PORT (TCP and UDP)" once it is ready. On SIGINT or
-SIGTERM it finishes the calls in hand and exits with 0.`,
+SIGTERM it finishes the calls in hand and exits with 0. On SIGHUP it reads its
+credentials' files again.`,
 		Example: `  hapax serve
   hapax serve --data ./data --metrics 127.0.0.1:9411`,
 		Args: cobra.ExactArgs(0),
@@ -78,6 +80,7 @@ SIGTERM it finishes the calls in hand and exits with 0.`,
 }
 
 func (s *serve) run(cmd *cobra.Command) (err error) {
+	hangups := catchHangups()
 	s.log, s.out = s.logs.logger(cmd.ErrOrStderr()), cmd.OutOrStdout()
 	if s.capture.onStdout() {
 		s.out = cmd.ErrOrStderr()
@@ -109,6 +112,7 @@ func (s *serve) run(cmd *cobra.Command) (err error) {
 	}
 	s.warnIfExposed(address.Addr())
 	s.announce(address)
+	go s.reloadAt(hangups, cmd.Context().Done())
 	return s.serveUntilEnd(cmd.Context(), listener, packets, store)
 }
 
