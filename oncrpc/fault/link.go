@@ -1,88 +1,105 @@
 package fault
 
 import (
+	"container/list"
 	"context"
 	"net"
-	"time"
+	"sync"
 
 	"github.com/hapax-rpc/hapax/internal/wire"
-	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/internal/datagram"
 )
 
-const dialTimeout = 10 * time.Second
-
-// A link is one of a flow's sockets towards the server.
+// A link is one of a flow's own sockets: towards the server, or on TCP the client's.
 type link struct {
 	net.Conn
 	stream bool
+
+	// writing is held for a whole record, even one that is written in pieces.
+	writing sync.Mutex
+
+	// failed, if not nil, is called when a write to a stream fails.
+	failed func()
 }
 
-// dial opens a link and relays what arrives on it, or returns nil. ended is
-// called once the link is closed.
-func (f *flow) dial(ended func(error)) *link {
-	p, stream, network := f.proxy, f.peer.Transport == oncrpc.TCP, "udp"
-	if stream {
-		network = "tcp"
-	}
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(f.ctx, network, p.server.String())
-	if err != nil {
-		if f.ctx.Err() == nil {
-			p.log.Warn("cannot reach the server", "error", err)
-		}
-		return nil
-	}
-	if !stream {
-		makeRoom(conn)
-	}
-	f.replies.Add(1)
-	p.running.Go(func() {
-		defer f.replies.Done()
-		defer context.AfterFunc(f.ctx, func() { f.hangUp(conn) })()
-		var err error
-		if stream {
-			defer context.AfterFunc(f.sending, func() { f.closeWrite(conn) })()
-			err = p.readRecords(f.ctx, conn, f.fromServer)
-		} else {
-			p.readDatagrams(conn, f.fromServer)
-		}
-		ended(err)
-		f.hangUp(conn)
-	})
-	return &link{conn, stream}
-}
-
-// dialSpare opens a link for one call. It stays open as long as it can, so that
-// every reply arrives and the system does not hand out its port again.
-func (f *flow) dialSpare() *link {
-	p := f.proxy
-	p.mu.Lock()
-	entry := p.spares.PushBack(nil)
-	p.mu.Unlock()
-	forget := func(error) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.spares.Remove(entry)
-	}
-	spare := f.dial(forget)
-	if spare == nil {
-		forget(nil)
-		return nil
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	entry.Value = spare
-	if oldest, ok := p.spares.Front().Value.(*link); ok && p.spares.Len() > p.config.MaxClients {
-		p.spares.Remove(p.spares.Front())
-		oldest.Close()
-	}
-	return spare
-}
-
-// send ignores errors: the link's reader meets them too.
+// send writes a whole message.
 func (l *link) send(msg []byte) {
 	if l.stream {
-		l.Write(wire.AppendRecord(nil, msg))
+		l.writing.Lock()
+		defer l.writing.Unlock()
+		l.write(wire.AppendRecord(nil, msg))
 	} else if _, err := l.Write(msg); err != nil {
 		l.Write(msg) // The error may have been an earlier datagram's.
 	}
+}
+
+func (l *link) write(data []byte) {
+	if _, err := l.Write(data); err != nil && l.failed != nil {
+		l.failed()
+	}
+}
+
+// dial opens a link to the server, or returns nil. The flow's end closes it.
+func (f *flow) dial(connect func() (net.Conn, error)) *link {
+	conn, err := connect()
+	if err != nil {
+		if f.ctx.Err() == nil {
+			f.proxy.log.Warn("cannot reach the server", "error", err)
+		}
+		return nil
+	}
+	if !f.isStream() {
+		makeRoom(conn)
+	}
+	return &link{Conn: conn, stream: f.isStream()}
+}
+
+// readServer passes on what the server sends on l, until there is no more.
+func (f *flow) readServer(l *link) error {
+	defer context.AfterFunc(f.ctx, func() { f.hangUp(l) })()
+	if l.stream {
+		return f.readRecords(l, f.client, f.fromServer)
+	}
+	f.readDatagrams(l)
+	return nil
+}
+
+// closeMain frees the flow's port, and keeps it for the client as long as it can.
+func (f *flow) closeMain() {
+	f.pool.touch(datagram.AddrPort(f.main.LocalAddr()).Port())
+	f.hangUp(f.main)
+}
+
+// dialSpare opens a link for one call, or returns nil. The link stays open as long
+// as it can, so that every reply arrives.
+func (f *flow) dialSpare() *link {
+	spare := f.dial(func() (net.Conn, error) { return f.dialFreshPort(origin{}) })
+	if spare == nil {
+		return nil
+	}
+	p := f.proxy
+	spares, limit := &p.spares, p.config.MaxClients
+	if p.isReserved(f.peer.Addr) {
+		spares, limit = &p.reservedSpares, min(limit, maxReservedSockets)
+	}
+	entry := p.addSpare(spare, spares, limit)
+	f.replies.add()
+	p.running.Go(func() {
+		defer f.replies.done()
+		f.readServer(spare)
+		f.hangUp(spare)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		spares.Remove(entry)
+	})
+	return spare
+}
+
+func (p *Proxy) addSpare(spare *link, spares *list.List, limit int) *list.Element {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if spares.Len() >= limit {
+		spares.Remove(spares.Front()).(*link).Close()
+	}
+	return spares.PushBack(spare)
 }

@@ -101,8 +101,9 @@ func message(xid, proc uint32, args []byte) []byte {
 	return must(xdr.Append(nil, &wire.Call{XID: xid, Program: 7, Version: 1, Procedure: proc, Args: args}))
 }
 
-func (c *client) send(xid, proc uint32) {
-	msg := message(xid, proc, nil)
+func (c *client) send(xid, proc uint32) { c.sendMessage(message(xid, proc, nil)) }
+
+func (c *client) sendMessage(msg []byte) {
 	if c.stream {
 		msg = wire.AppendRecord(nil, msg)
 	}

@@ -1,10 +1,14 @@
-// Package fault is a proxy that loses, repeats, delays and disguises the
+// Package fault is a proxy that loses, repeats, delays, damages and disguises the
 // messages between any ONC RPC client and server, on UDP and TCP at once.
 //
 // It acts on whole messages and needs no privileges, so a test can use it to
-// show what a program does when a call is retried. Each client keeps a socket of
-// its own towards the server. What is neither a client's call nor a server's
-// reply passes unchanged. The proxy cannot carry RPC over TLS.
+// show what a program does when a call is retried. [Listen] starts a proxy with
+// the faults that you choose, and an [Explorer] searches for those that break a client.
+//
+// The proxy adds no fault of its own. Each client has a port of its own towards
+// the server, and keeps it when it reconnects from the same port. What is neither
+// a client's call nor a server's reply passes unchanged, and so does a connection
+// that has turned to TLS.
 package fault
 
 import (
@@ -14,10 +18,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hapax-rpc/hapax/internal/ratelog"
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -35,7 +41,8 @@ type Config struct {
 	// Rules all see every message, and their faults add up.
 	Rules []Rule
 
-	// Seed and the order of the messages decide what a rule with p= hits.
+	// Seed and the order of the messages decide what a rule with p= hits, the
+	// times drawn from a range in by=, and the bits that [Corrupt] flips.
 	Seed uint64
 
 	// Script, if not nil, chooses further faults for each message. It is called
@@ -59,29 +66,41 @@ type Config struct {
 	// extra. Past it, a message to be delayed is dropped, with a warning.
 	MaxHeld int
 
-	// MaxRecord bounds a message on TCP. A longer one resets its connection.
-	// Zero means [oncrpc.DefaultMaxRecord].
+	// MaxRecord, if not zero, bounds a message on TCP: a longer one resets its
+	// connection. If it is zero, a message over [oncrpc.DefaultMaxRecord] passes
+	// unseen, with a warning.
 	MaxRecord int
+
+	// ReservedPort gives a client that calls from a port below 1024 such a port
+	// towards the server. Other clients never get one. It needs privilege.
+	ReservedPort bool
 }
 
 // A Proxy is a running fault proxy.
 type Proxy struct {
-	config   Config
-	server   netip.AddrPort
-	log      *slog.Logger
-	listener net.Listener
-	socket   net.PacketConn
+	config    Config
+	server    netip.AddrPort
+	maxRecord int
+	log       *slog.Logger
+	listener  net.Listener
+	socket    net.PacketConn
+	pools     map[poolKind]*portPool
 
-	ctx         context.Context
-	cancel      context.CancelFunc
-	running     sync.WaitGroup
-	connections atomic.Int64
-	held        atomic.Int64
-	calls       callTable
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	held    atomic.Int64
+	calls   callTable
 
-	mu     sync.Mutex
-	rules  []activeRule
-	spares list.List // of the links made by NewPort, oldest first
+	mu          sync.Mutex
+	rules       []activeRule
+	rulesSince  time.Time
+	dice        *rand.Rand               // for Corrupt
+	gates       map[uint64]chan struct{} // for behind=, by the number of the message that opens each
+	totals      Totals
+	connections map[origin]*connection
+
+	spares, reservedSpares list.List // of the links made by NewPort, oldest first
 }
 
 // Listen starts a proxy for server on address, such as "127.0.0.1:0". Both are
@@ -97,19 +116,33 @@ func Listen(address, server string, config Config) (*Proxy, error) {
 	if target.IP == nil || target.IP.IsUnspecified() {
 		target.IP = net.IPv4(127, 0, 0, 1)
 	}
+	if config.ReservedPort {
+		if err := checkPrivilege(); err != nil {
+			return nil, err
+		}
+	}
 	listener, socket, err := oncrpc.Listen(address)
 	if err != nil {
 		return nil, err
 	}
 	config.MaxClients = cmp.Or(config.MaxClients, DefaultMaxClients)
 	config.MaxHeld = cmp.Or(config.MaxHeld, DefaultMaxHeld)
-	config.MaxRecord = cmp.Or(config.MaxRecord, oncrpc.DefaultMaxRecord)
-	p := &Proxy{config: config, server: datagram.AddrPort(target), listener: listener, socket: socket}
+	p := &Proxy{
+		config:      config,
+		server:      datagram.AddrPort(target),
+		maxRecord:   cmp.Or(config.MaxRecord, oncrpc.DefaultMaxRecord),
+		listener:    listener,
+		socket:      socket,
+		pools:       newPools(),
+		gates:       map[uint64]chan struct{}{},
+		totals:      Totals{Faults: map[Action]uint64{}},
+		connections: map[origin]*connection{},
+	}
 	p.log = slog.New(slog.DiscardHandler)
 	if config.Logger != nil {
 		p.log = slog.New(ratelog.New(config.Logger.Handler()))
 	}
-	p.rules = activate(config.Rules, config.Seed)
+	p.SetRules(config.Rules)
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	makeRoom(socket)
 	batches, err := datagram.New(socket, false)

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math/bits"
 	"net"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -224,7 +226,7 @@ func TestLimits(t *testing.T) {
 		spares := r.spares.Len()
 		r.mu.Unlock()
 		r.Close()
-		if evicted := "new port\" client=" + b.LocalAddr().String(); spares != 2 || strings.Count(log.String(), "WARN") != 1 || !strings.Contains(log.String(), evicted) {
+		if evicted := "silent longest\" client=" + b.LocalAddr().String(); spares != 2 || strings.Count(log.String(), "WARN") != 1 || !strings.Contains(log.String(), evicted) {
 			t.Errorf("%d spare ports, and the log:\n%s", spares, &log)
 		}
 	})
@@ -255,4 +257,64 @@ func TestRefusesToCallItself(t *testing.T) {
 	if _, err := Listen(r.Addr().String(), r.Addr().String(), Config{}); err == nil || !strings.Contains(err.Error(), "itself") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestDamage(t *testing.T) {
+	args := []byte("sixteen bytes...")
+	for _, kind := range []string{"call", "reply"} {
+		onBoth(t, func(t *testing.T, network string) {
+			c := newRig(t, Config{}, "truncate "+kind+" nth=1", "corrupt "+kind+" nth=2").dial(network)
+			echo := func() []byte {
+				c.sendMessage(message(1, 1, args))
+				return must(c.receive()).Results
+			}
+			if got := echo(); string(got) != "sixteen " {
+				t.Errorf("a truncated %s gave %q", kind, got)
+			}
+			flipped := 0
+			for i, b := range echo() {
+				flipped += bits.OnesCount8(b ^ args[i])
+			}
+			if got := echo(); flipped != 1 || !bytes.Equal(got, args) {
+				t.Errorf("a corrupt %s had %d bits flipped, and the next gave %q", kind, flipped, got)
+			}
+		})
+	}
+}
+
+func TestBehindOrdersMessagesWithoutAClock(t *testing.T) {
+	onBoth(t, func(t *testing.T, network string) {
+		r := newRig(t, Config{}, "delay call nth=1 behind=3")
+		c := r.dial(network)
+		c.send(1, 1)
+		c.send(2, 1)
+		c.expect(2)
+		c.send(3, 1)
+		for _, want := range []uint32{2, 3, 1} {
+			if got := r.arrival().xid; got != want {
+				t.Fatalf("call %d arrived, want %d", got, want)
+			}
+		}
+	})
+}
+
+func TestNewRulesLeaveClientsTheirPorts(t *testing.T) {
+	onBoth(t, func(t *testing.T, network string) {
+		r := newRig(t, Config{})
+		c := r.dial(network)
+		c.send(1, 1)
+		c.expect(1)
+		for range 2 {
+			r.SetRules(MustParseRules("drop call first=1"))
+			c.send(2, 1)
+			c.send(3, 1)
+			c.expect(3)
+		}
+		if before, after := r.arrival(), r.arrival(); before.from != after.from {
+			t.Errorf("calls came from %v, and then %v", before.from, after.from)
+		}
+		if got, want := r.Totals(), (Totals{5, 3, map[Action]uint64{Drop: 2}}); !reflect.DeepEqual(got, want) {
+			t.Errorf("totals %v, want %v", got, want)
+		}
+	})
 }

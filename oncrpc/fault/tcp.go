@@ -3,11 +3,10 @@ package fault
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
+	"sync"
 	"time"
 
-	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/internal/datagram"
 )
@@ -24,83 +23,136 @@ func (p *Proxy) serveTCP() {
 		case err != nil:
 			p.log.Warn("cannot accept a connection", "error", err)
 			await(p.ctx, time.After(acceptPause))
-		case p.connections.Load() >= int64(p.config.MaxClients):
-			p.log.Warn("too many connections: resetting a new one", "limit", p.config.MaxClients)
-			reset(conn)
 		default:
-			p.connections.Add(1)
-			p.running.Go(func() {
-				defer p.connections.Add(-1)
-				p.relay(conn)
-			})
+			p.admit(conn)
 		}
 	}
 }
 
-// relay carries a connection until both its directions have ended.
-func (p *Proxy) relay(conn net.Conn) {
-	f := p.newFlow(oncrpc.Peer{Transport: oncrpc.TCP, Addr: datagram.AddrPort(conn.RemoteAddr()), Local: datagram.AddrPort(conn.LocalAddr())})
-	f.answer = func(msg []byte) { conn.Write(wire.AppendRecord(nil, msg)) }
-	context.AfterFunc(f.ctx, func() { f.hangUp(conn) })
-	defer f.hangUp(conn)
-	defer f.end(nil)
-	f.main = f.dial(func(err error) {
-		if err != nil {
-			f.end(errReset)
-		}
-		conn.SetReadDeadline(time.Now()) // The server takes no more calls.
-		f.stopSending()
-	})
-	if f.main == nil {
-		f.end(errReset)
+// A connection is a flow on TCP.
+type connection struct {
+	*flow
+	clientRead chan struct{} // closed when the client has no more to say
+	closed     chan struct{} // closed when its port towards the server is free
+}
+
+// admit runs in the order of arrival, so that a connection knows which earlier
+// one from the same port it replaces.
+func (p *Proxy) admit(conn net.Conn) {
+	peer := oncrpc.Peer{Transport: oncrpc.TCP, Addr: datagram.AddrPort(conn.RemoteAddr()), Local: datagram.AddrPort(conn.LocalAddr())}
+	client := originOf(peer)
+	p.mu.Lock()
+	previous := p.connections[client]
+	if previous == nil && len(p.connections) >= p.config.MaxClients {
+		p.mu.Unlock()
+		p.log.Warn("too many connections: resetting a new one", "limit", p.config.MaxClients)
+		reset(conn)
 		return
 	}
-	if err := p.readRecords(f.ctx, conn, f.fromClient); errors.Is(err, wire.ErrRecordTooLarge) {
-		f.end(errReset)
+	c := &connection{flow: p.newFlow(peer), clientRead: make(chan struct{}), closed: make(chan struct{})}
+	p.connections[client] = c
+	p.mu.Unlock()
+
+	c.client = &link{Conn: conn, stream: true}
+	c.answer = c.client.send
+	p.running.Go(func() {
+		if previous != nil {
+			previous.giveWay()
+		}
+		c.relay()
+		close(c.closed)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.connections[client] == c {
+			delete(p.connections, client)
+		}
+	})
+}
+
+// giveWay ends a connection whose client has made a new one from the same port.
+// The calls that the client sent on it go first.
+func (c *connection) giveWay() {
+	select {
+	case <-c.clientRead:
+	case <-c.closed:
+	case <-time.After(handoverTime):
 	}
-	// A call on its way outlives its client, as it would in a network.
-	f.heldCalls.Wait()
-	f.stopSending()
-	f.replies.Wait()
-	if p.config.Observer != nil {
-		p.config.Observer.Closed(f.peer)
+	c.end(errReset)
+	<-c.closed
+}
+
+// relay carries a connection until both its directions have ended. Each end sees
+// the other's close, half-close or reset for what it is.
+func (c *connection) relay() {
+	context.AfterFunc(c.ctx, func() { c.hangUp(c.client) })
+	defer c.hangUp(c.client)
+	defer c.end(nil)
+	c.main = c.dial(c.dialOwnPort)
+	if c.main == nil {
+		c.end(errReset)
+		return
+	}
+	defer c.closeMain()
+	context.AfterFunc(c.ctx, func() { c.hangUp(c.main) })
+
+	// A failed write may be the only sign of a reset. What that end sent before
+	// the reset is still passed on.
+	clientDone, finishClient := context.WithCancel(context.Background())
+	serverDone, finishServer := context.WithCancel(context.Background())
+	c.client.failed = c.resetAfter(clientDone)
+	c.main.failed = c.resetAfter(serverDone)
+
+	var directions sync.WaitGroup
+	directions.Go(func() {
+		defer finishServer()
+		c.relayReplies()
+	})
+	c.relayCalls()
+	finishClient()
+	directions.Wait()
+	if observer := c.proxy.config.Observer; observer != nil {
+		observer.Closed(c.peer)
 	}
 }
 
-// readRecords passes on a stream's records until it ends, which is no error.
-func (p *Proxy) readRecords(ctx context.Context, conn net.Conn, handle func([]byte)) error {
-	records, buffer := wire.Splitter{Max: p.config.MaxRecord}, make([]byte, 16<<10)
-	for {
-		n, readErr := conn.Read(buffer)
-		for data := buffer[:n]; len(data) > 0 && ctx.Err() == nil; {
-			record, rest, err := records.Next(data)
-			if err != nil {
-				p.log.Warn("resetting a connection that is not plain RPC, or whose record is too large", "from", conn.RemoteAddr(), "error", err)
-				return err
-			}
-			if data = rest; record != nil {
-				handle(record)
-			}
-		}
-		if readErr == io.EOF {
-			return nil
-		} else if readErr != nil {
-			return readErr
-		}
+func (c *connection) resetAfter(done context.Context) func() {
+	return sync.OnceFunc(func() {
+		context.AfterFunc(done, func() { c.end(errReset) })
+	})
+}
+
+func (c *connection) relayCalls() {
+	err := c.readRecords(c.client, c.main, c.fromClient)
+	close(c.clientRead)
+	// A call that a fault has sent astray outlives its client, as it would in a network.
+	if err != nil && !c.strayed.Load() {
+		c.end(errReset)
 	}
+	c.heldCalls.wait()
+	c.stopSpares()
+	c.closeWrite(c.main)
+}
+
+func (c *connection) relayReplies() {
+	if err := c.readServer(c.main); err != nil {
+		c.end(errReset)
+	}
+	c.stopSpares()
+	c.replies.wait()
+	c.closeWrite(c.client)
 }
 
 // hangUp closes one of the flow's sockets, in the way that the flow ended.
-func (f *flow) hangUp(conn net.Conn) {
+func (f *flow) hangUp(l *link) {
 	if context.Cause(f.ctx) == errReset {
-		reset(conn)
+		reset(l.Conn)
 	}
-	conn.Close()
+	l.Close()
 }
 
-func (f *flow) closeWrite(conn net.Conn) {
+func (f *flow) closeWrite(l *link) {
 	if f.ctx.Err() == nil {
-		conn.(*net.TCPConn).CloseWrite()
+		l.Conn.(*net.TCPConn).CloseWrite()
 	}
 }
 

@@ -21,62 +21,91 @@ func (p *Proxy) serveUDP(socket datagram.Socket) {
 		reader.Wait()
 		batch, _ := reader.Batch() // Until Close, an error is about one datagram.
 		for _, m := range batch {
-			if f := clients.flowOf(m.Peer, m.Local); f != nil {
-				f.fromClient(m.Data)
+			if c := clients.find(m.Peer, m.Local); c != nil && c.fromClient(nil, m.Data, false) {
+				c.main.send(m.Data)
 			}
 		}
 	}
 }
 
-// udpClients keeps a client's flow for as long as there is room: a new socket
-// would be a fault that nobody asked for.
-type udpClients struct {
-	proxy     *Proxy
-	byAddress map[netip.AddrPort]*list.Element
-	recent    list.List // of *flow, the one silent longest first
+// A udpClient is a flow on UDP.
+type udpClient struct {
+	*flow
+	called netip.AddrPort // the address that it called last, which replies come from
+}
 
-	writing sync.Mutex
+// udpClients keeps a client's socket for as long as there is room, since a reply
+// may come at any time.
+type udpClients struct {
+	proxy              *Proxy
+	byAddress          map[netip.AddrPort]*list.Element
+	ordinary, reserved list.List // of *udpClient, the one silent longest first
+
+	writing sync.Mutex // also for changes of udpClient.called
 	writer  datagram.Writer
 }
 
-func (c *udpClients) flowOf(client, local netip.AddrPort) *flow {
-	if entry := c.byAddress[client]; entry != nil {
-		c.recent.MoveToBack(entry)
-		return entry.Value.(*flow)
+func (u *udpClients) find(address, called netip.AddrPort) *udpClient {
+	p := u.proxy
+	recent, limit := &u.ordinary, p.config.MaxClients
+	if p.isReserved(address) {
+		recent, limit = &u.reserved, min(limit, maxReservedSockets)
 	}
-	p := c.proxy
-	if c.recent.Len() >= p.config.MaxClients {
-		oldest := c.recent.Remove(c.recent.Front()).(*flow)
-		delete(c.byAddress, oldest.peer.Addr)
+	if entry := u.byAddress[address]; entry != nil {
+		recent.MoveToBack(entry)
+		c := entry.Value.(*udpClient)
+		if c.called != called {
+			u.writing.Lock()
+			c.called = called
+			u.writing.Unlock()
+		}
+		return c
+	}
+	if recent.Len() >= limit {
+		oldest := recent.Remove(recent.Front()).(*udpClient)
+		delete(u.byAddress, oldest.peer.Addr)
+		oldest.closeMain()
 		oldest.end(nil)
-		p.log.Warn("too many UDP clients: the one silent longest will get a new port", "client", oldest.peer.Addr, "limit", p.config.MaxClients)
+		p.log.Warn("too many UDP clients: closing the socket of the one silent longest", "client", oldest.peer.Addr, "limit", limit)
 	}
-	f := p.newFlow(oncrpc.Peer{Transport: oncrpc.UDP, Addr: client, Local: local})
-	f.answer = func(msg []byte) {
-		c.writing.Lock()
-		defer c.writing.Unlock()
-		c.writer.Add(datagram.Message{Data: msg, Peer: client, Local: local})
-		c.writer.Flush()
+	c := u.open(address, called)
+	if c != nil {
+		u.byAddress[address] = recent.PushBack(c)
 	}
-	if f.main = f.dial(func(error) {}); f.main == nil {
-		f.end(nil)
-		return nil
-	}
-	c.byAddress[client] = c.recent.PushBack(f)
-	return f
+	return c
 }
 
-// readDatagrams passes on what arrives until conn is closed.
-func (p *Proxy) readDatagrams(conn net.Conn, handle func([]byte)) {
+func (u *udpClients) open(address, called netip.AddrPort) *udpClient {
+	c := &udpClient{u.proxy.newFlow(oncrpc.Peer{Transport: oncrpc.UDP, Addr: address, Local: called}), called}
+	c.answer = func(msg []byte) {
+		u.writing.Lock()
+		defer u.writing.Unlock()
+		u.writer.Add(datagram.Message{Data: msg, Peer: address, Local: c.called})
+		u.writer.Flush()
+	}
+	c.main = c.dial(c.dialOwnPort)
+	if c.main == nil {
+		c.end(nil)
+		return nil
+	}
+	u.proxy.running.Go(func() {
+		c.readServer(c.main)
+		c.main.Close()
+	})
+	return c
+}
+
+// readDatagrams passes on what the server sends, until l is closed.
+func (f *flow) readDatagrams(l *link) {
 	buffer := make([]byte, 64<<10)
 	for {
-		switch n, err := conn.Read(buffer); {
-		case err == nil:
-			handle(buffer[:n])
+		switch n, err := l.Read(buffer); {
 		case errors.Is(err, net.ErrClosed):
 			return
-		default:
-			p.log.Warn("cannot reach the server", "error", err)
+		case err != nil:
+			f.proxy.log.Warn("cannot reach the server", "error", err)
+		case f.fromServer(l, buffer[:n], false):
+			f.answer(buffer[:n])
 		}
 	}
 }
