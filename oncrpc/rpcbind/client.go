@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/rpcbind/internal/prot"
@@ -16,72 +17,89 @@ var ErrNotRegistered = errors.New("not registered with the portmapper")
 // A Client calls one portmapper. It is safe for concurrent use.
 type Client struct {
 	// Version, if it is 2, 3 or 4, is the only version of the protocol used.
-	// Otherwise each call uses the newest that the portmapper serves.
+	// Otherwise each call uses the newest that works.
 	Version uint32
 
+	dialer           *oncrpc.Dialer
+	network, address string
+	netid            string
+	host             netip.Addr // loopback for a unix socket
+
+	mu      sync.Mutex
+	current *connection
+	closed  bool
+}
+
+// A connection is replaced once it has left a call unanswered: a small device may
+// have lost its place in the stream, and may take no other until this one closes.
+type connection struct {
 	rpc   *oncrpc.Client
-	netid string
-	host  netip.Addr // loopback for a unix socket
+	calls int // in flight
+}
+
+func (c *Client) acquire() *connection {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current.calls++
+	return c.current
+}
+
+func (c *Client) release(conn *connection, replace bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	conn.calls--
+	if replace && conn == c.current && !c.closed {
+		c.current = &connection{rpc: c.dialer.NewClient(c.network, c.address)}
+	}
+	if conn != c.current && conn.calls == 0 {
+		conn.rpc.Close()
+	}
 }
 
 // Close closes the connection.
-func (c *Client) Close() error { return c.rpc.Close() }
-
-// binder is what versions 3 and 4 have in common.
-type binder interface {
-	Set(context.Context, prot.Binding) (bool, error)
-	Unset(context.Context, prot.Binding) (bool, error)
-	GetAddr(context.Context, prot.Binding) (prot.Universal, error)
-	Dump(context.Context) (prot.BindingList, error)
-}
-
-// negotiate makes a call in the newest version that both sides speak.
-func negotiate[T any](c *Client, newer func(binder) (T, error), older func(*prot.V2Client) (T, error)) (result T, err error) {
-	pinned := prot.V2 <= c.Version && c.Version <= prot.V4
-	for version := uint32(prot.V4); version >= prot.V2; version-- {
-		switch {
-		case pinned && version != c.Version:
-			continue
-		case version == prot.V4:
-			result, err = newer(prot.NewV4Client(c.rpc))
-		case version == prot.V3:
-			result, err = newer(prot.NewV3Client(c.rpc))
-		default:
-			result, err = older(prot.NewV2Client(c.rpc))
-		}
-		// Small devices deny the whole program rather than name their versions.
-		if !servesOther(err) {
-			break
-		}
-	}
-	return result, err
-}
-
-// servesOther reports whether a server answered that it lacks the program or the version.
-func servesOther(err error) bool {
-	return errors.Is(err, &oncrpc.Error{Status: oncrpc.ProgMismatch}) || errors.Is(err, oncrpc.ErrProgUnavail)
+func (c *Client) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	return c.current.rpc.Close()
 }
 
 // Lookup returns where a program listens on the transport that c itself uses,
 // TCP or UDP. If only other versions are registered it returns the address of
 // one of those, and if none is, an error that wraps [ErrNotRegistered].
+//
+// However versions 4 and 3 of the protocol fail, version 2 is tried before ctx ends.
+// If the portmapper names another IP address than its own, Lookup tries that address,
+// and returns the portmapper's in its place if it cannot be reached.
 func (c *Client) Lookup(ctx context.Context, program, version uint32) (netip.AddrPort, error) {
 	wanted := Entry{Program: program, Version: version, NetID: c.netid}
-	address, err := negotiate(c, func(b binder) (string, error) {
-		address, err := b.GetAddr(ctx, wanted.binding())
-		return string(address), err
-	}, func(old *prot.V2Client) (string, error) {
-		port, err := old.PmapGetPort(ctx, prot.Mapping{
-			ProgramNumber: program, VersionNumber: version, Protocol: protocolOfNetID[transports[c.netid].network],
-		})
-		if port > 0xffff {
-			return "", fmt.Errorf("rpcbind: the portmapper gave port %d", port)
-		}
-		return UniversalAddress(netip.AddrPortFrom(c.host, uint16(port))), err
-	})
+	addr, err := request[netip.AddrPort]{
+		newer: func(ctx context.Context, b binder) (netip.AddrPort, error) {
+			address, err := b.GetAddr(ctx, wanted.binding())
+			if err != nil {
+				return netip.AddrPort{}, err
+			}
+			return c.parseAnswer(program, string(address))
+		},
+		older: func(ctx context.Context, old *prot.V2Client) (netip.AddrPort, error) {
+			protocol := protocolOfNetID[transports[c.netid].network]
+			port, err := old.PmapGetPort(ctx, prot.Mapping{ProgramNumber: program, VersionNumber: version, Protocol: protocol})
+			if err != nil {
+				return netip.AddrPort{}, err
+			}
+			if port > 0xffff {
+				return netip.AddrPort{}, fmt.Errorf("rpcbind: the portmapper gave port %d", port)
+			}
+			return c.parseAnswer(program, UniversalAddress(netip.AddrPortFrom(c.host, uint16(port))))
+		},
+	}.inAny(ctx, c)
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
+	return c.reachableOrHost(ctx, addr, oncrpc.Proc{Program: program, Version: version}), nil
+}
+
+func (c *Client) parseAnswer(program uint32, address string) (netip.AddrPort, error) {
 	addr, ok := parseUniversal(address)
 	switch {
 	case address == "" || ok && addr.Port() == 0:
@@ -89,15 +107,19 @@ func (c *Client) Lookup(ctx context.Context, program, version uint32) (netip.Add
 	case !ok:
 		return netip.AddrPort{}, fmt.Errorf("rpcbind: the portmapper gave %q, which is no IP address and port", address)
 	}
-	if addr, ok = c.reach(addr); !ok {
+	addr, ok = translate(addr, c.host)
+	if !ok {
 		return netip.AddrPort{}, fmt.Errorf("rpcbind: the portmapper gave %q, which is of another address family", address)
 	}
 	return addr, nil
 }
 
-// Dump returns every entry. Version 2 lists only those on IPv4, by port alone.
-func (c *Client) Dump(ctx context.Context) ([]Entry, error) {
-	return negotiate(c, func(b binder) (entries []Entry, _ error) {
+// Dump returns every entry. Like Lookup it falls back to version 2, which lists
+// only the entries on IPv4, by port alone.
+func (c *Client) Dump(ctx context.Context) ([]Entry, error) { return dump.inAny(ctx, c) }
+
+var dump = request[[]Entry]{
+	newer: func(ctx context.Context, b binder) (entries []Entry, _ error) {
 		list, err := b.Dump(ctx)
 		if err != nil {
 			return nil, err
@@ -106,7 +128,8 @@ func (c *Client) Dump(ctx context.Context) ([]Entry, error) {
 			entries = append(entries, entryOf(node.Binding))
 		}
 		return entries, nil
-	}, func(old *prot.V2Client) (entries []Entry, _ error) {
+	},
+	older: func(ctx context.Context, old *prot.V2Client) (entries []Entry, _ error) {
 		list, err := old.PmapDump(ctx)
 		if err != nil {
 			return nil, err
@@ -117,32 +140,34 @@ func (c *Client) Dump(ctx context.Context) ([]Entry, error) {
 			}
 		}
 		return entries, nil
-	})
+	},
 }
 
 // Set registers e, and reports whether the portmapper took it. It does not
 // while the version has an entry with another address on that transport.
 // Portmappers take Set and Unset only from their own machine.
 func (c *Client) Set(ctx context.Context, e Entry) (bool, error) {
-	return negotiate(c, func(b binder) (bool, error) {
-		return b.Set(ctx, e.binding())
-	}, func(old *prot.V2Client) (bool, error) {
-		m, ok := e.mapping()
-		if !ok {
-			return false, fmt.Errorf("rpcbind: version 2 has no transport %q: %w", e.NetID, errors.ErrUnsupported)
-		}
-		return old.PmapSet(ctx, m)
-	})
+	return request[bool]{
+		newer: func(ctx context.Context, b binder) (bool, error) { return b.Set(ctx, e.binding()) },
+		older: func(ctx context.Context, old *prot.V2Client) (bool, error) {
+			m, ok := e.mapping()
+			if !ok {
+				return false, fmt.Errorf("rpcbind: version 2 has no transport %q: %w", e.NetID, errors.ErrUnsupported)
+			}
+			return old.PmapSet(ctx, m)
+		},
+	}.inNewest(ctx, c)
 }
 
 // Unset removes the entry with e's program, version and netid, and reports
 // whether the portmapper agreed. An empty netid stands for every transport,
 // and version 2 always removes both of its own.
 func (c *Client) Unset(ctx context.Context, e Entry) (bool, error) {
-	return negotiate(c, func(b binder) (bool, error) {
-		return b.Unset(ctx, e.binding())
-	}, func(old *prot.V2Client) (bool, error) {
-		m, _ := e.mapping()
-		return old.PmapUnset(ctx, m)
-	})
+	return request[bool]{
+		newer: func(ctx context.Context, b binder) (bool, error) { return b.Unset(ctx, e.binding()) },
+		older: func(ctx context.Context, old *prot.V2Client) (bool, error) {
+			m, _ := e.mapping()
+			return old.PmapUnset(ctx, m)
+		},
+	}.inNewest(ctx, c)
 }

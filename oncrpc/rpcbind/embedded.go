@@ -71,8 +71,9 @@ func (p *embedded) listen(addr netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
-	p.starts = append(p.starts, func() error { return p.server.Serve(listener) }, func() error { return p.server.ServePacket(packets) })
-	p.closes = append(p.closes, listener.Close, packets.Close)
+	p.serve(listener)
+	p.servePacket(packets)
+	p.hearBroadcasts(packets.(*net.UDPConn))
 	for version := uint32(prot.V4); version >= prot.V2; version-- {
 		for _, e := range entriesAt(prot.PROGRAM, version, addr) {
 			if _, inV2 := e.mapping(); inV2 || version > prot.V2 {
@@ -99,11 +100,20 @@ func (p *embedded) listenUnix(path string) error {
 		listener.Close()
 		return err
 	}
-	p.starts = append(p.starts, func() error { return p.server.Serve(userListener{listener}) })
-	p.closes = append(p.closes, listener.Close)
+	p.serve(userListener{listener})
 	p.table.set(Entry{prot.PROGRAM, prot.V4, netidLocal, path, ownerName(os.Geteuid())})
 	p.table.set(Entry{prot.PROGRAM, prot.V3, netidLocal, path, ownerName(os.Geteuid())})
 	return nil
+}
+
+func (p *embedded) serve(listener net.Listener) {
+	p.starts = append(p.starts, func() error { return p.server.Serve(listener) })
+	p.closes = append(p.closes, listener.Close)
+}
+
+func (p *embedded) servePacket(conn net.PacketConn) {
+	p.starts = append(p.starts, func() error { return p.server.ServePacket(conn) })
+	p.closes = append(p.closes, conn.Close)
 }
 
 // start comes once the table is full, so that no caller sees part of it.

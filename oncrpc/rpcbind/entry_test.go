@@ -28,7 +28,7 @@ func TestUniversalAddresses(t *testing.T) {
 	}
 }
 
-func TestReach(t *testing.T) {
+func TestTranslate(t *testing.T) {
 	for _, c := range []struct{ host, registered, want string }{
 		{"192.0.2.1", "0.0.0.0", "192.0.2.1"},
 		{"192.0.2.1", "192.0.2.9", "192.0.2.9"},
@@ -40,8 +40,7 @@ func TestReach(t *testing.T) {
 		{"::1", "0.0.0.0", "127.0.0.1"},
 		{"fe80::1%eth0", "fe80::1", "fe80::1%eth0"},
 	} {
-		client := &Client{host: netip.MustParseAddr(c.host)}
-		got, ok := client.reach(netip.AddrPortFrom(netip.MustParseAddr(c.registered), 1))
+		got, ok := translate(netip.AddrPortFrom(netip.MustParseAddr(c.registered), 1), netip.MustParseAddr(c.host))
 		if ok != (c.want != "") || ok && got.Addr().String() != c.want {
 			t.Errorf("%+v: got %v, %v", c, got, ok)
 		}

@@ -8,9 +8,6 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc/rpcbind/internal/prot"
 )
 
-// callIt is the procedure that forwards a call: CALLIT, or BCAST in version 4.
-const callIt = 5
-
 // A portmapper serves program 100000. Its procedures are in procedures.go.
 type portmapper struct {
 	table    table
@@ -30,9 +27,8 @@ func (p *portmapper) guard(next oncrpc.Handler) oncrpc.Handler {
 		p.counters.called(call.Proc.Version, call.Proc.Procedure)
 		local := call.Peer.Transport == oncrpc.Unix || call.Peer.Addr.Addr().IsLoopback()
 		switch call.Proc.Procedure {
-		case callIt:
-			// Forwarding makes an amplifier. It is meant for broadcasts, so it fails in silence.
-			return oncrpc.ErrDrop
+		case prot.CALL_IT:
+			return answerBroadcast(ctx, call, next)
 		case prot.SET, prot.UNSET:
 			if !local {
 				return oncrpc.ErrAuthTooWeak
@@ -45,6 +41,40 @@ func (p *portmapper) guard(next oncrpc.Handler) oncrpc.Handler {
 		}
 		return next.ServeRPC(ctx, call)
 	})
+}
+
+// The fewest bytes in the headers of a call and of a reply, and in an AUTH_SYS credential.
+const (
+	callHeaderSize  = 40
+	replyHeaderSize = 24
+	authSysSize     = 20
+)
+
+// answerBroadcast runs CALLIT. It is meant for broadcasts, so it fails in silence.
+// So does a reply larger than its call, whose source may be forged.
+func answerBroadcast(ctx context.Context, call *oncrpc.Call, next oncrpc.Handler) error {
+	received := callHeaderSize + len(call.Args.Rest())
+	if call.Cred.Flavor == oncrpc.AuthSys {
+		received += authSysSize + len(call.Cred.Machine) + 4*len(call.Cred.GIDs)
+	}
+	before := call.Reply.Len()
+	if call.Peer.Transport != oncrpc.UDP || next.ServeRPC(ctx, call) != nil {
+		return oncrpc.ErrDrop
+	}
+	if replyHeaderSize+call.Reply.Len()-before > received {
+		return oncrpc.ErrDrop
+	}
+	return nil
+}
+
+// pinged returns the entry that a CALLIT asks for, if it calls procedure 0. That has no
+// results, so the table can answer. Nothing is forwarded: that makes an amplifier.
+func (p *portmapper) pinged(args prot.ForwardArgs, netid string) (Entry, error) {
+	e, ok := p.table.find(args.ProgramNumber, args.VersionNumber, netid)
+	if !ok || e.Version != args.VersionNumber || args.ProcedureNumber != 0 {
+		return Entry{}, oncrpc.ErrDrop
+	}
+	return e, nil
 }
 
 func (p *portmapper) set(call *oncrpc.Call, e Entry) bool {
@@ -93,8 +123,14 @@ func arrivedOn(peer oncrpc.Peer) (netid string) {
 // concrete returns e's address, with the one that the peer called in place of a wildcard.
 func concrete(e Entry, peer oncrpc.Peer) string {
 	addr, ok := e.AddrPort()
+	if !ok || !addr.Addr().IsUnspecified() {
+		return e.Address
+	}
 	called := peer.Local.Addr().Unmap()
-	if !ok || !addr.Addr().IsUnspecified() || called.BitLen() != addr.Addr().BitLen() {
+	if called.IsMulticast() || called.IsUnspecified() {
+		called = sourceFor(peer.Addr)
+	}
+	if called.BitLen() != addr.Addr().BitLen() {
 		return e.Address
 	}
 	return UniversalAddress(netip.AddrPortFrom(called, addr.Port()))

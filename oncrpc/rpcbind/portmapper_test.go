@@ -148,7 +148,7 @@ func TestWhatStrangersMayCall(t *testing.T) {
 		{"192.0.2.1:1", oncrpc.TCP, prot.DUMP, nil},
 		{"192.0.2.1:1", oncrpc.UDP, prot.GET_ADDR, nil},
 		{"[::1]:1", oncrpc.UDP, prot.SET, nil},
-		{"127.0.0.1:1", oncrpc.UDP, callIt, oncrpc.ErrDrop},
+		{"127.0.0.1:1", oncrpc.TCP, prot.CALL_IT, oncrpc.ErrDrop},
 		{"127.0.0.1:1", oncrpc.UDP, 1<<32 - 1, nil},
 	} {
 		call := &oncrpc.Call{

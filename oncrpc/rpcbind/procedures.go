@@ -37,6 +37,12 @@ func (p *portmapper) PmapDump(context.Context, *oncrpc.Call) (list prot.MappingL
 	return list, nil
 }
 
+func (p *portmapper) PmapCallIt(_ context.Context, call *oncrpc.Call, args prot.ForwardArgs) (prot.PmapForwardResult, error) {
+	e, err := p.pinged(args, arrivedOn(call.Peer))
+	addr, _ := e.AddrPort()
+	return prot.PmapForwardResult{Port: uint32(addr.Port())}, err
+}
+
 // Versions 3 and 4: RFC 1833 section 2.2.1.
 
 func (p *portmapper) Set(_ context.Context, call *oncrpc.Call, b prot.Binding) (bool, error) {
@@ -58,6 +64,11 @@ func (p *portmapper) Dump(context.Context, *oncrpc.Call) (list prot.BindingList,
 	return list, nil
 }
 
+func (p *portmapper) CallIt(_ context.Context, call *oncrpc.Call, args prot.ForwardArgs) (prot.ForwardResult, error) {
+	e, err := p.pinged(args, arrivedOn(call.Peer))
+	return prot.ForwardResult{Address: prot.Universal(concrete(e, call.Peer))}, err
+}
+
 func (p *portmapper) GetTime(context.Context, *oncrpc.Call) (uint32, error) {
 	return uint32(time.Now().Unix()), nil
 }
@@ -76,7 +87,8 @@ func (p *portmapper) GetAddrList(_ context.Context, call *oncrpc.Call, b prot.Bi
 			continue
 		}
 		if e, ok := p.table.find(b.ProgramNumber, b.VersionNumber, endpoint.Netid); ok && e.Version == b.VersionNumber {
-			endpoint.Address, endpoint.Next = concrete(e, call.Peer), list.Head
+			endpoint.Address = concrete(e, call.Peer)
+			endpoint.Next = list.Head
 			list.Head = &endpoint
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 )
@@ -31,7 +32,7 @@ const (
 	ModeOff Mode = "off"
 )
 
-// A Service is a program that listens on one port, over both TCP and UDP.
+// A Service is a program that listens on one port.
 type Service struct {
 	Program  uint32
 	Versions []uint32
@@ -44,6 +45,13 @@ type Service struct {
 	// portmapper, and Logger takes its complaints. See [oncrpc.Server].
 	Allow  []netip.Prefix
 	Logger *slog.Logger
+
+	// Networks lists what it serves there, of "tcp" and "udp". Empty means both.
+	Networks []string
+}
+
+func (s Service) serves(network string) bool {
+	return len(s.Networks) == 0 || slices.Contains(s.Networks, network)
 }
 
 // A Registration is the outcome of [Register].
@@ -68,12 +76,18 @@ func (r *Registration) Close() error { return r.close() }
 // that still runs. The context governs only the call itself.
 //
 // An embedded portmapper listens on the service's IP address, on loopback and,
-// if it may, on /run/rpcbind.sock. Other programs on the machine can register
-// with it until its Registration is closed. So a process with several services
-// calls Register once for each, in mode [ModeAuto], and closes the first one last.
+// if it may, on /run/rpcbind.sock. It also hears broadcasts from that address's
+// subnet. Other programs on the machine can register with it until its Registration
+// is closed. So a process with several services calls Register once for each, in
+// mode [ModeAuto], and closes the first one last.
 func Register(ctx context.Context, s Service) (*Registration, error) {
 	if len(s.Versions) == 0 || !s.Addr.IsValid() || s.Addr.Port() == 0 {
 		return nil, errors.New("rpcbind: a Service needs a version, an IP address and a port")
+	}
+	for _, network := range s.Networks {
+		if network != "tcp" && network != "udp" {
+			return nil, fmt.Errorf(`rpcbind: a Service's networks are "tcp" and "udp", not %q`, network)
+		}
 	}
 	s.Addr = netip.AddrPortFrom(s.Addr.Addr().Unmap(), s.Addr.Port())
 	switch s.Mode {
@@ -124,9 +138,13 @@ func (s Service) unregistered(why string) *Registration {
 	if ip.IsUnspecified() {
 		ip = loopback
 	}
+	network := "tcp"
+	if !s.serves(network) {
+		network = "udp"
+	}
 	return &Registration{
 		summary: fmt.Sprintf("%s; to find this server, run: rpcinfo -a %s -T %s %d",
-			why, UniversalAddress(netip.AddrPortFrom(ip, s.Addr.Port())), netidOf("tcp", ip), s.Program),
+			why, UniversalAddress(netip.AddrPortFrom(ip, s.Addr.Port())), netidOf(network, ip), s.Program),
 		close: func() error { return nil },
 	}
 }
@@ -135,7 +153,7 @@ func (s Service) entries() (entries []Entry) {
 	for _, version := range s.Versions {
 		entries = append(entries, entriesAt(s.Program, version, s.Addr)...)
 	}
-	return entries
+	return slices.DeleteFunc(entries, func(e Entry) bool { return !s.serves(transports[e.NetID].network) })
 }
 
 func entriesAt(program, version uint32, addr netip.AddrPort) (entries []Entry) {

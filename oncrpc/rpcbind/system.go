@@ -40,7 +40,8 @@ func (s Service) withSystem(ctx context.Context) (*Registration, error) {
 		return nil, err
 	}
 	for _, e := range s.entries() {
-		switch taken, err := c.Set(ctx, e); {
+		taken, err := c.Set(ctx, e)
+		switch {
 		case taken, errors.Is(err, errors.ErrUnsupported) && s.Addr.Addr().IsUnspecified():
 		case err != nil:
 			s.withdraw()
@@ -57,7 +58,7 @@ func (s Service) withSystem(ctx context.Context) (*Registration, error) {
 // removeDead clears the entries that dead servers left for the service's versions.
 // If a live server holds one that the service needs, it fails and changes nothing.
 func (s Service) removeDead(ctx context.Context, c *Client) error {
-	all, err := c.Dump(ctx)
+	all, err := dump.inNewest(ctx, c) // version 2 would hide addresses
 	if err != nil {
 		return fmt.Errorf("asking rpcbind for its entries: %w", err)
 	}
@@ -69,8 +70,15 @@ func (s Service) removeDead(ctx context.Context, c *Client) error {
 			if old.Program != s.Program || !slices.Contains(s.Versions, old.Version) || transports[old.NetID].network != network {
 				continue
 			}
-			if _, asked := alive[old.Address]; !asked {
-				alive[old.Address] = !s.holds(old) && lives(ctx, c, old)
+			_, asked := alive[old.Address]
+			switch {
+			case s.holds(old):
+				alive[old.Address] = false
+			case asked:
+			case network == "udp" && !s.serves(network):
+				continue // it may be this program's other half, which is silent until it serves
+			default:
+				alive[old.Address] = lives(ctx, c, old)
 			}
 			if !alive[old.Address] {
 				dead = append(dead, old)
@@ -98,7 +106,7 @@ func (s Service) holds(e Entry) bool {
 	a, b := s.Addr.Addr().WithZone(""), theirs.Addr()
 	overlap := a == b || a.Is6() && a.IsUnspecified() ||
 		a.Is4() == b.Is4() && (a.IsUnspecified() || b.IsUnspecified())
-	return ok && overlap && theirs.Port() == s.Addr.Port()
+	return ok && overlap && theirs.Port() == s.Addr.Port() && s.serves(transports[e.NetID].network)
 }
 
 // lives reports whether e's server still runs. One that takes a connection but
@@ -123,7 +131,7 @@ func (s Service) withdraw() error {
 		return nil // the entries went with the portmapper
 	}
 	defer c.Close()
-	all, err := c.Dump(ctx)
+	all, err := dump.inNewest(ctx, c)
 	for _, e := range all {
 		if err == nil && slices.ContainsFunc(s.entries(), e.sameSlot) && s.holds(e) {
 			_, err = c.Unset(ctx, e)

@@ -1,7 +1,7 @@
 /*
  * The binding protocols of RFC 1833. The names and the bounds on strings are
- * ours. The procedures that forward calls, and those that convert addresses to
- * one system's socket structures, are left out.
+ * ours. INDIRECT, and the procedures that convert addresses to one system's
+ * socket structures, are left out.
  */
 
 const MAX_STRING = 1024;
@@ -102,6 +102,24 @@ struct stats {
 	version_stats versions[3];
 };
 
+/* A call for the portmapper to pass on, which is how clients broadcast one. */
+struct forward_args {
+	unsigned int program_number;
+	unsigned int version_number;
+	unsigned int procedure_number;
+	opaque       args<>;
+};
+
+struct pmap_forward_result {
+	unsigned int port;
+	opaque       results<>;
+};
+
+struct forward_result {
+	universal address;
+	opaque    results<>;
+};
+
 program PROGRAM {
 	version V2 {
 		void         PMAP_NULL(void)        = 0;
@@ -109,6 +127,8 @@ program PROGRAM {
 		bool         PMAP_UNSET(mapping)    = 2;
 		unsigned int PMAP_GET_PORT(mapping) = 3;
 		mapping_list PMAP_DUMP(void)        = 4;
+
+		pmap_forward_result PMAP_CALL_IT(forward_args) = 5;
 	} = 2;
 
 	version V3 {
@@ -118,6 +138,8 @@ program PROGRAM {
 		universal    GET_ADDR(binding) = 3;
 		binding_list DUMP(void)        = 4;
 		unsigned int GET_TIME(void)    = 6;
+
+		forward_result CALL_IT(forward_args) = 5;
 	} = 3;
 
 	version V4 {
@@ -130,5 +152,8 @@ program PROGRAM {
 		universal     GET_VERS_ADDR(binding) = 9;
 		endpoint_list GET_ADDR_LIST(binding) = 11;
 		stats         GET_STAT(void)         = 12;
+
+		/* The RFC calls it BCAST in this version. */
+		forward_result CALL_IT(forward_args) = 5;
 	} = 4;
 } = 100000;
