@@ -49,3 +49,12 @@ func Isolate(t *testing.T) bool {
 	}
 	return false
 }
+
+// MustBeIsolated fails a test that is not in the namespaces of [Isolate], and so
+// would use the machine's own ports and interfaces.
+func MustBeIsolated(t testing.TB) {
+	t.Helper()
+	if os.Getenv(isolatedVariable) == "" {
+		t.Fatal("this test must call testenv.Isolate first")
+	}
+}

@@ -91,3 +91,11 @@ func Hapax(t testing.TB) string {
 	}
 	return binary.path
 }
+
+// Check ends the test if there is an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
