@@ -1,0 +1,110 @@
+package main
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/internal/guest"
+	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/fault"
+)
+
+// sample returns bytes that take several READs and WRITEs, and end in the middle of one.
+func sample() []byte {
+	data := make([]byte, 2*maxTransfer+12345)
+	rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}
+
+func url(address, path string) string {
+	host, port, _ := net.SplitHostPort(address)
+	return fmt.Sprintf("nfs://%s%s?nfsport=%s&mountport=%[3]s", host, path, port)
+}
+
+func TestLibnfsCopiesAFileThrough(t *testing.T) {
+	address := serve(t, newServer(true))
+	dir := t.TempDir()
+	original, copied := filepath.Join(dir, "original"), filepath.Join(dir, "copy")
+	testenv.Check(t, os.WriteFile(original, sample(), 0o666))
+
+	testenv.Run(t, "nfs-cp", original, url(address, "/./file"))
+	testenv.Run(t, "nfs-cp", url(address, "/./file"), copied)
+	got, err := os.ReadFile(copied)
+	testenv.Check(t, err)
+	if !bytes.Equal(got, sample()) {
+		t.Errorf("the copy of %d bytes differs, and has %d", len(sample()), len(got))
+	}
+	if listing := testenv.Run(t, "nfs-ls", url(address, "/")); !strings.HasSuffix(listing, fmt.Sprintf(" %d file\n", len(got))) {
+		t.Errorf("nfs-ls gave:\n%s", listing)
+	}
+}
+
+func TestLongLinuxMounts(t *testing.T) {
+	testenv.Long(t)
+	if !guest.Isolate(t) {
+		return
+	}
+	linux := guest.Boot(t, guest.Config{Files: map[string][]byte{"/sample": sample()}})
+
+	// mount puts a server at /mnt, behind a proxy that loses the first reply to
+	// MKDIR. It returns the number of MKDIR calls that the kernel has sent.
+	mount := func(t *testing.T, cached bool) *atomic.Int32 {
+		mkdirs := new(atomic.Int32)
+		proxy, err := fault.Listen(guest.HostIP+":0", serve(t, newServer(cached)), fault.Config{
+			Rules: fault.MustParseRules("drop reply prog=100003 proc=9 first=1"),
+			Script: func(m fault.Message) []fault.Fault {
+				if !m.Reply && m.Proc == (oncrpc.Proc{Program: NFS_PROGRAM, Version: NFS_V3, Procedure: MKDIR}) {
+					mkdirs.Add(1)
+				}
+				return nil
+			},
+		})
+		testenv.Check(t, err)
+		t.Cleanup(func() { proxy.Close() })
+		port := proxy.Addr().(*net.TCPAddr).Port
+		linux.Run(t, fmt.Sprintf("mount.nfs host.test:/ /mnt -o vers=3,proto=tcp,port=%d,mountport=%[1]d,mountproto=tcp,nolock,timeo=10,retry=0", port))
+		t.Cleanup(func() { linux.Run(t, "umount /mnt") })
+		return mkdirs
+	}
+
+	t.Run("with the cache, a lost reply goes unnoticed", func(t *testing.T) {
+		mkdirs := mount(t, true)
+		linux.Run(t, "mkdir /mnt/d")
+		if mkdirs.Load() < 2 {
+			t.Error("the kernel did not send MKDIR again")
+		}
+		got := linux.Run(t, `
+			cd /mnt
+			cp /sample d/a
+			mv d/a b
+			chmod 600 b
+			for i in $(seq 200); do : >d/a-name-that-fills-more-than-a-page-$i; done
+			echo 3 >/proc/sys/vm/drop_caches
+			sha256sum b
+			stat -c %a b
+			ls d | wc -l
+			rm -r d
+			echo short >b
+			ls
+			cat b`)
+		if want := fmt.Sprintf("%x  b\n600\n200\nb\nshort\n", sha256.Sum256(sample())); got != want {
+			t.Errorf("got:\n%swant:\n%s", got, want)
+		}
+	})
+	t.Run("without it, mkdir fails though it made the directory", func(t *testing.T) {
+		mount(t, false)
+		if got, ok := linux.Try(t, "mkdir /mnt/d"); ok || !strings.Contains(got, "File exists") {
+			t.Errorf("mkdir printed %q", got)
+		}
+		linux.Run(t, "test -d /mnt/d")
+	})
+}
