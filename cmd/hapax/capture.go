@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hapax-rpc/hapax/cmd/internal/capture"
 	"github.com/hapax-rpc/hapax/cmd/internal/terminal"
+	"github.com/hapax-rpc/hapax/oncrpc/capture"
 )
 
 // captureFlags are the flags of the commands that can write a capture.

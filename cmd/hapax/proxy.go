@@ -17,8 +17,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hapax-rpc/hapax/cmd/internal/capture"
 	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/capture"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
 

@@ -5,14 +5,19 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
-	"github.com/hapax-rpc/hapax/cmd/internal/metrics"
+	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/kvserver"
 	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/calllog"
+	"github.com/hapax-rpc/hapax/oncrpc/metrics"
+	"github.com/hapax-rpc/hapax/xdr"
 )
 
 // maxMetricsConns keeps the metrics port from using up the server's descriptors.
@@ -23,14 +28,19 @@ const maxMetricsConns = 64
 func (s *serve) observe(cmd *cobra.Command, store *kvserver.Server) error {
 	var all observers
 	if s.metrics != "" {
-		m := metrics.New(func() []kvserver.Counter { return append(store.Counters(), s.transportCounters()...) }, func() error { return health(store) })
-		if err := s.serveMetrics(m); err != nil {
+		m := metrics.New(&s.rpc, kvprog.KVProgProcedures)
+		m.Status = kvStatusOf
+		pages := http.NewServeMux()
+		pages.Handle("GET /metrics", m.Handler(append(s.collectors(store), counterCollector(store))...))
+		pages.Handle("GET /healthz", healthPage(func() error { return health(store) }))
+		if err := s.serveMetrics(pages); err != nil {
 			return err
 		}
 		all = append(all, m)
 	}
 	if s.logCalls {
-		calls := metrics.NewCallLog(s.log)
+		calls := calllog.New(s.log, kvprog.KVProgProcedures)
+		calls.Status = kvStatusOf
 		s.atExit(calls.Close)
 		all = append(all, calls)
 	}
@@ -47,12 +57,47 @@ func (s *serve) observe(cmd *cobra.Command, store *kvserver.Server) error {
 	return nil
 }
 
-func (s *serve) transportCounters() []kvserver.Counter {
-	stats := s.rpc.Stats()
-	return []kvserver.Counter{
-		{Name: "connections", Help: "Open connections.", Value: uint64(stats.Conns), Gauge: true},
-		{Name: "calls_waiting", Help: "Calls that wait for the disk, the cluster or an earlier copy.", Value: uint64(stats.Calls), Gauge: true},
-		{Name: "buffered_bytes", Help: "Bytes of unfinished calls and unsent replies.", Value: uint64(stats.Buffered), Gauge: true},
+// kvStatusOf names the kv_status that a reply's results begin with, if they do.
+func kvStatusOf(e *oncrpc.Exchange) string {
+	stats := oncrpc.Proc{Program: kvprog.KV_PROG, Version: kvprog.KV_V1, Procedure: kvprog.KV_STATS}
+	var status kvprog.KVStatus
+	if e.Proc.Program != kvprog.KV_PROG || e.Proc == stats || xdr.Unmarshal(e.Results, &status) != nil {
+		return ""
+	}
+	return status.String()
+}
+
+func counterCollector(store *kvserver.Server) prometheus.Collector {
+	return prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		for _, counter := range store.Counters() {
+			out <- metricOf(counter)
+		}
+	})
+}
+
+// metricOf follows Prometheus's conventions: seconds, and _total on a counter.
+func metricOf(c kvserver.Counter) prometheus.Metric {
+	name, help, value := "hapax_"+c.Name, c.Help, float64(c.Value)
+	if stem, ok := strings.CutSuffix(name, "_ms"); ok {
+		name = stem + "_seconds"
+		help = strings.ReplaceAll(help, "milliseconds", "seconds")
+		value /= 1e3
+	}
+	kind := prometheus.GaugeValue
+	if !c.Gauge {
+		name += "_total"
+		kind = prometheus.CounterValue
+	}
+	return prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), kind, value)
+}
+
+func healthPage(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
 	}
 }
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/hapax-rpc/hapax/cmd/internal/capture"
 	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/capture"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
 

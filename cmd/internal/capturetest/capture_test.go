@@ -1,4 +1,4 @@
-package capture
+package capturetest
 
 import (
 	"bytes"
@@ -20,7 +20,14 @@ import (
 	"github.com/hapax-rpc/hapax/cmd/internal/tshark"
 	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/capture"
 	"github.com/hapax-rpc/hapax/xdr"
+)
+
+const (
+	holdTime   = 200 * time.Millisecond
+	maxQueued  = 64 << 20
+	maxSegment = 65000
 )
 
 var (
@@ -87,7 +94,7 @@ func expectLog(t *testing.T, log *output, wants ...string) {
 
 func TestTsharkFindsNoFault(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "test.pcapng")
-	w, err := Create(path, DefaultLimit, nil)
+	w, err := capture.Create(path, capture.DefaultLimit, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -137,7 +144,7 @@ func TestTsharkFindsNoFault(t *testing.T) {
 func TestSlowCallIsWrittenInItsPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out output
-		w := New(&out, 0, nil)
+		w := capture.New(&out, 0, nil)
 		defer w.Close()
 		slow := exchange(overTCP, 1, 0, oncrpc.Executed)
 		time.Sleep(holdTime / 4)
@@ -147,7 +154,7 @@ func TestSlowCallIsWrittenInItsPlace(t *testing.T) {
 		w.Observe(slow)
 		clear(slow.Call) // the server uses its buffers again
 
-		time.Sleep(holdTime + 2*tick) // without a Close
+		time.Sleep(holdTime * 3 / 2) // without a Close
 		retried := readBack(t, out.bytes()).Retried
 		if len(retried) != 1 {
 			t.Fatalf("%d calls were retried", len(retried))
@@ -160,7 +167,7 @@ func TestSlowCallIsWrittenInItsPlace(t *testing.T) {
 
 func TestValidAfterEveryWrite(t *testing.T) {
 	var out output
-	w := New(&out, 0, nil)
+	w := capture.New(&out, 0, nil)
 	for xid := range uint32(100) {
 		w.Observe(exchange(overTCP, xid, 20_000, oncrpc.Executed))
 	}
@@ -176,9 +183,9 @@ func TestValidAfterEveryWrite(t *testing.T) {
 }
 
 func TestLimit(t *testing.T) {
-	for _, limit := range []int{MinLimit, 10_000, 100_000} {
+	for _, limit := range []int{capture.MinLimit, 10_000, 100_000} {
 		var out, log output
-		w := New(&out, int64(limit), logTo(&log))
+		w := capture.New(&out, int64(limit), logTo(&log))
 		const calls = 1000
 		for xid := range uint32(calls) {
 			peer := overTCP
@@ -200,7 +207,7 @@ func TestLimit(t *testing.T) {
 func TestSlowOutputLosesWholeExchanges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		out, log := output{gate: make(chan struct{})}, output{}
-		w := New(&out, 0, logTo(&log))
+		w := capture.New(&out, 0, logTo(&log))
 		const calls = 40
 		for xid := range uint32(calls) {
 			w.Observe(exchange(overTCP, xid, 1<<20, oncrpc.Executed))
@@ -222,7 +229,7 @@ func TestCloseGivesUpOnStalledOutput(t *testing.T) {
 		unread, pipe := io.Pipe()
 		defer unread.Close()
 		var log output
-		w := New(pipe, 0, logTo(&log))
+		w := capture.New(pipe, 0, logTo(&log))
 		w.Observe(exchange(overUDP, 1, 0, oncrpc.Executed))
 		w.Close()
 		expectLog(t, &log, "messages_left_out=2")
@@ -232,7 +239,7 @@ func TestCloseGivesUpOnStalledOutput(t *testing.T) {
 func TestFailingOutput(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log output
-		w := New(&output{err: errors.New("disk full")}, 0, logTo(&log))
+		w := capture.New(&output{err: errors.New("disk full")}, 0, logTo(&log))
 		for xid := range uint32(3) {
 			w.Observe(exchange(overUDP, xid, 0, oncrpc.Executed))
 			time.Sleep(time.Second)

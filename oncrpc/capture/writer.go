@@ -3,6 +3,7 @@
 //
 // It sees messages, not packets, so it needs no privileges. The IP, UDP and
 // TCP headers are made up around the real addresses, times and bytes.
+// Calls under TLS appear in clear text.
 package capture
 
 import (
@@ -73,7 +74,8 @@ func Create(path string, limit int64, log *slog.Logger) (*Writer, error) {
 }
 
 // New starts a capture of at most limit bytes on out; 0 means no limit.
-// Trouble with the output is reported to log, which may be nil.
+// Trouble with the output is reported to log, which may be nil. Call
+// [Writer.Close] when the server has stopped.
 func New(out io.Writer, limit int64, log *slog.Logger) *Writer {
 	return start(newFile(out, limit), log)
 }
