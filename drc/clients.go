@@ -1,70 +1,125 @@
 package drc
 
-import "container/heap"
+import (
+	"sync"
+	"unsafe"
+)
 
-// A client is an address that has entries.
+// A directory holds the clients. It is in shards, so that they seldom share a lock.
+type directory [256]shard
+
+func (d *directory) shardOf(who address) *shard { return &d[who.hash()%uint64(len(d))] }
+
+// A shard's lock guards the shard and its clients.
+type shard struct {
+	mu      sync.Mutex
+	latest  *client // calls come in runs from one client
+	clients map[address]*client
+	running map[clientKey]struct{} // all but each client's first
+	waiting map[clientKey]*waitingRoom
+
+	hits, misses, waits, mismatches uint64
+
+	_ [56]byte // keeps neighbours off each other's lines of the CPU's cache
+}
+
+type clientKey struct {
+	*client
+	key
+}
+
+// A client is an address that has running calls or stored replies.
 type client struct {
-	address   address
-	entries   int           // running or finished
-	recent    list          // the finished ones
-	held      [measures]int // by those
-	standings [measures]standing
+	address address
+	shard   *shard
+
+	// Most clients run one call at a time, which then needs no map.
+	first     key
+	firstRuns bool
+	others    int // in shard.running
+
+	log log
+	account
 }
 
-type clients struct {
-	byAddress map[address]ref
-	byRef     []*client
-	free      []ref
-	latest    ref // calls come in runs from one client
-	rankings  [measures]ranking
-}
+// clientCost is what a client counts for in MaxBytes, with its places in a shard and
+// in the rankings.
+const clientCost = int(unsafe.Sizeof(client{})) + 128
 
-func (cs *clients) init() {
-	cs.byAddress, cs.byRef = map[address]ref{}, []*client{none: nil}
-	cs.rankings[inBytes].measure = inBytes
-}
-
-// find returns the client at an address. If it is new, the caller must retain it.
-func (cs *clients) find(a address) ref {
-	if cs.latest != none && cs.byRef[cs.latest].address == a {
-		return cs.latest
+// client returns the client at an address, which it makes if there is none.
+func (s *shard) client(who address) *client {
+	if s.latest == nil || s.latest.address != who {
+		s.latest = s.clients[who]
 	}
-	r, ok := cs.byAddress[a]
-	if !ok {
-		r = cs.vacancy()
-		cs.byRef[r].address, cs.byAddress[a] = a, r
+	if s.latest == nil {
+		s.latest = &client{address: who, shard: s}
+		put(&s.clients, who, s.latest)
 	}
-	cs.latest = r
-	return r
+	return s.latest
 }
 
-func (cs *clients) vacancy() (r ref) {
-	if n := len(cs.free); n > 0 {
-		r, cs.free = cs.free[n-1], cs.free[:n-1]
-		return r
-	}
-	c := new(client)
-	heap.Push(&cs.rankings[inEntries], c)
-	heap.Push(&cs.rankings[inBytes], c)
-	cs.byRef = append(cs.byRef, c)
-	return ref(len(cs.byRef) - 1)
-}
-
-func (cs *clients) retain(r ref) { cs.byRef[r].entries++ }
-
-// release forgets a client with its last entry.
-func (cs *clients) release(r ref) {
-	c := cs.byRef[r]
-	if c.entries--; c.entries == 0 {
-		delete(cs.byAddress, c.address)
-		cs.free, cs.latest = append(cs.free, r), none
+// forgetIfIdle removes a client that has nothing running and nothing stored.
+func (s *shard) forgetIfIdle(c *client) {
+	idle := !c.firstRuns && c.others == 0 && c.log.live == 0
+	if idle && s.clients[c.address] == c {
+		delete(s.clients, c.address)
+		s.latest = nil
 	}
 }
 
-// charge records that a client's list has gained or lost an entry of some bytes.
-func (cs *clients) charge(c *client, entries, bytes int) {
-	c.held[inEntries] += entries
-	c.held[inBytes] += bytes
-	cs.rankings[inEntries].touch(c)
-	cs.rankings[inBytes].touch(c)
+func (c *client) isRunning(k key) bool {
+	if c.firstRuns && c.first == k {
+		return true
+	}
+	if c.others == 0 {
+		return false
+	}
+	_, ok := c.shard.running[clientKey{c, k}]
+	return ok
+}
+
+// start notes that a call is running.
+func (c *client) start(k key) {
+	if c.firstRuns {
+		put(&c.shard.running, clientKey{c, k}, struct{}{})
+		c.others++
+		return
+	}
+	c.first = k
+	c.firstRuns = true
+}
+
+// waitingRoom returns the place where copies of a running call wait.
+func (c *client) waitingRoom(k key) *waitingRoom {
+	room := c.shard.waiting[clientKey{c, k}]
+	if room == nil {
+		room = &waitingRoom{done: make(chan struct{})}
+		put(&c.shard.waiting, clientKey{c, k}, room)
+	}
+	return room
+}
+
+// stop notes that a call has ended, and returns its waiting room if it has one.
+func (c *client) stop(k key) *waitingRoom {
+	s := c.shard
+	if c.firstRuns && c.first == k {
+		c.firstRuns = false
+	} else {
+		delete(s.running, clientKey{c, k})
+		c.others--
+	}
+	if len(s.waiting) == 0 {
+		return nil
+	}
+	room := s.waiting[clientKey{c, k}]
+	delete(s.waiting, clientKey{c, k})
+	return room
+}
+
+// put adds to a map that is made on first use, since most shards never need theirs.
+func put[K comparable, V any](m *map[K]V, k K, v V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[k] = v
 }

@@ -7,22 +7,28 @@ import (
 
 // The defaults of a [Config].
 const (
-	DefaultMaxEntries = 1 << 18
-	DefaultMaxBytes   = 64 << 20
-	DefaultTTL        = 2 * time.Minute
+	DefaultMaxBytes = 64 << 20
+	DefaultTTL      = 2 * time.Minute
 )
+
+// DefaultMaxEntries is a bound for programs that want one on the number of replies.
+// A [Config] has none unless MaxEntries is set.
+const DefaultMaxEntries = 1 << 18
 
 // Config bounds a [Cache]. A field that is zero has its default.
 //
 // When the cache is full, the client that holds the most of what has run out loses
-// its least recently used reply. So a busy client cannot push out a quiet one's.
+// its least recently used replies. So a busy client cannot push out a quiet one's.
 type Config struct {
-	// MaxEntries bounds the stored replies. Calls that are running come on top,
-	// and are never evicted.
+	// MaxEntries bounds the stored replies. By default only MaxBytes does. Calls that
+	// are running come on top, and are never evicted.
+	//
+	// Up to 65,536 the bound is exact. Above that, the cache evicts in batches, and may
+	// hold up to 1% fewer.
 	MaxEntries int
 
-	// MaxBytes bounds the memory of the stored replies and their entries. A reply
-	// that could never fit is not kept, and its copies get SYSTEM_ERR.
+	// MaxBytes bounds the memory of the stored replies, their entries and their clients.
+	// A reply that could never fit is not kept, and its copies get SYSTEM_ERR.
 	MaxBytes int
 
 	// TTL is how long a reply is kept after it was stored or last replayed.
@@ -33,17 +39,25 @@ type Config struct {
 }
 
 func (c *Config) setDefaults() {
-	if c.MaxEntries <= 0 {
-		c.MaxEntries = DefaultMaxEntries
+	if c.MaxEntries <= 0 || c.MaxEntries > mostEntries {
+		c.MaxEntries = mostEntries
 	}
 	if c.MaxBytes <= 0 {
 		c.MaxBytes = DefaultMaxBytes
 	}
+	c.MaxBytes = max(c.MaxBytes, leastBytes)
 	if c.TTL <= 0 {
 		c.TTL = DefaultTTL
 	}
-	c.MaxEntries, c.MaxBytes = min(c.MaxEntries, maxRefs), max(c.MaxBytes, largeCost)
 }
+
+const (
+	// mostEntries stands for no bound. It keeps a log's positions within an index's 32 bits.
+	mostEntries = 1 << 30
+
+	// leastBytes is enough for a client with one entry, less the bytes of a long reply.
+	leastBytes = 1024
+)
 
 // A Scope is what counts as one client.
 type Scope int

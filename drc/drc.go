@@ -1,71 +1,71 @@
 // Package drc is a duplicate-request cache: middleware that makes a retransmitted
 // RPC call run once, by answering its copies with the reply to the first.
 //
-// Two calls are copies if they agree in transport, client address and port,
-// program, version, procedure and XID; in their user, which is the credential's
-// flavor, uid and gid and any TLS certificate; and in a seeded 64-bit hash of all
-// their argument bytes. A copy of a call that is still running waits for it.
+// Two calls are copies if they agree in transport, client address and port, XID,
+// program, version, procedure, user and all their argument bytes. The user is the
+// call's principal or, if it has none, the credential's flavor, uid and gid; and with
+// either, any TLS certificate. The address and the XID are compared as they are, and
+// the rest by a hash with a secret seed. A copy of a call that is still running waits
+// for it.
 //
 // The cache is in memory and bounded, so it forgets: at a restart, after its TTL,
 // and when it is full. A copy that comes later than [Stats].Window, or from another
 // port, runs again. A protocol that cannot bear that needs sequence numbers.
 package drc
 
+// The route of a call:
+//
+//  1. ServeRPC reduces it to a client's address and a key (key.go).
+//  2. begin finds the client in its shard (clients.go), and looks for the key among the
+//     client's running calls and in its log (search.go). A copy is answered from the
+//     log, or waits (wait.go).
+//  3. The handler runs, with no lock held.
+//  4. finish appends the reply to the client's log (log.go).
+//  5. If the log has outgrown its grant, the ledger makes room (ledger.go).
+//
+// Steps 2 and 4 lock only the shard. The locks are taken in this order: the ledger,
+// one shard, the record of evictions.
+
 import (
 	"context"
 	"hash/maphash"
-	"math/rand/v2"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
-
-// maxWaiters is how many copies may wait for one running call. Further ones are
-// dropped, and their clients will send them again.
-const maxWaiters = 8
 
 // A Cache remembers the replies to recent calls. It is safe for concurrent use,
 // and may serve several programs. The address that was called is no part of a
 // match, so servers that hold different data must not share one.
 type Cache struct {
-	config Config
-	seed   maphash.Seed
-	salt   [3]uint64 // secret, so that no client can choose XIDs that collide
-	epoch  time.Time
-
-	mu      sync.Mutex
-	entries table
-	clients clients
-	recent  list                 // the finished entries
-	large   map[ref]reply        // the replies that do not fit their entries
-	waiting map[ref]*waitingRoom // by running entry
-	stats   Stats
-	clock   time.Duration // since epoch; see tick
-	evicted time.Duration // the latest use of any evicted entry
+	config  Config
+	seed    maphash.Seed
+	clock   clock
+	clients *directory
+	ledger  *ledger
 }
 
 // New returns an empty cache. Its memory grows as it fills.
 func New(config Config) *Cache {
 	config.setDefaults()
-	c := &Cache{
-		config: config, seed: maphash.MakeSeed(), epoch: time.Now(), evicted: -config.TTL,
-		large: map[ref]reply{}, waiting: map[ref]*waitingRoom{},
+	clock := newClock(config.TTL)
+	return &Cache{
+		config:  config,
+		seed:    maphash.MakeSeed(),
+		clock:   clock,
+		clients: new(directory),
+		ledger:  newLedger(config, clock),
 	}
-	c.salt = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()}
-	c.entries.index.init()
-	c.clients.init()
-	return c
 }
 
 // Wrap returns a handler that passes each call to h once. It caches the listed
 // procedures or, if none is listed, all but procedure 0. List those that are not
 // safe to repeat: the rest would only take up room.
 //
-// Whatever h answers is stored before it is sent, errors and panics included, so a
-// client that wants a new try must use a new XID. Only [oncrpc.ErrDrop] leaves no
-// trace. A nil Cache returns h.
+// Whatever h answers is stored before it is sent, refusals and other errors included,
+// so a client that wants a new try must use a new XID. A panic or a [runtime.Goexit]
+// is stored as SYSTEM_ERR. Only [oncrpc.ErrDrop] leaves no trace: the next copy runs,
+// even if it was already waiting. A nil Cache returns h.
 func (c *Cache) Wrap(h oncrpc.Handler, procedures ...uint32) oncrpc.Handler {
 	if c == nil {
 		return h
@@ -79,128 +79,117 @@ type handler struct {
 	procedures []uint32
 }
 
+func (h *handler) caches(procedure uint32) bool {
+	if len(h.procedures) == 0 {
+		return procedure != 0
+	}
+	return slices.Contains(h.procedures, procedure)
+}
+
 func (h *handler) ServeRPC(ctx context.Context, call *oncrpc.Call) (err error) {
-	if n := call.Proc.Procedure; !slices.Contains(h.procedures, n) && (len(h.procedures) > 0 || n == 0) {
+	if !h.caches(call.Proc.Procedure) {
 		return h.next.ServeRPC(ctx, call)
 	}
-	first, room, err := h.cache.begin(call)
-	if room != nil {
-		return h.cache.wait(ctx, call, room)
-	}
-	if first == none {
+	k := keyOf(call, h.cache.seed)
+	owner, err := h.cache.begin(ctx, call, k)
+	if owner == nil {
 		return err
 	}
 
 	start := call.Reply.Len()
-	err = oncrpc.ErrSystem // stands if the handler panics, perhaps with its work half done
-	defer func() { h.cache.finish(first, call, start, err) }()
+	err = oncrpc.ErrSystem // stands if the handler never returns, perhaps with its work half done
+	defer func() { h.cache.finish(owner, call, k, answerOf(call, start, err)) }()
 	return h.next.ServeRPC(ctx, call)
 }
 
-// begin looks a call up. A new one gets an entry, and must run. A copy of a running
-// one gets a place to wait. Any other has been answered, with err or in call.Reply.
-func (c *Cache) begin(call *oncrpc.Call) (first ref, room *waitingRoom, err error) {
-	k := key{digest: c.digestOf(call)}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// begin returns the client of a new call, which must run and then finish. For a copy
+// it returns no client, and has put the answer in call.Reply or in the error.
+func (c *Cache) begin(ctx context.Context, call *oncrpc.Call, k key) (*client, error) {
+	who := addressOf(&call.Peer, c.config.Scope)
+	s := c.clients.shardOf(who)
+	for waited := false; ; waited = true {
+		s.mu.Lock()
+		owner := s.client(who)
 
-	k.client = c.clients.find(c.addressOf(&call.Peer))
-	k.hash = c.hashOf(k.client, call)
-	r, e, twins := c.entries.find(k, call)
-	switch {
-	case e == nil:
-	case e.state == running:
-		if room = c.join(r); room == nil {
-			err = oncrpc.ErrDrop
+		if owner.isRunning(k) {
+			if !waited {
+				s.waits++
+			}
+			room := owner.waitingRoom(k)
+			s.mu.Unlock()
+			again, err := room.wait(ctx, call)
+			if again {
+				continue
+			}
+			return nil, err
 		}
-		return none, room, err
-	case c.tick(call.Now())-e.used < c.config.TTL:
-		c.stats.Hits++
-		c.unlink(r, e)
-		c.link(r, e)
-		call.Outcome = oncrpc.Replayed
-		return none, nil, c.stored(r, e).replay(call)
-	}
 
-	c.stats.Misses++
-	first = c.entries.add(k, call)
-	c.clients.retain(k.client) // before anything is removed, which could forget the client
-	if e != nil {
-		c.remove(r, e)
-	} else if twins.count > 0 {
-		c.stats.Mismatches++
-		if twins.count >= maxTwins {
-			c.evict(twins.oldest)
+		if owner.log.mayHold(k.xid) {
+			now := c.clock.at(call.Now())
+			stored, found := c.lookUp(owner, k, now)
+			if found {
+				s.hits++
+				call.Outcome = oncrpc.Replayed
+				err := stored.replay(call)
+				s.mu.Unlock()
+				c.ledger.review(owner, now)
+				return nil, err
+			}
 		}
-	}
-	return first, nil, nil
-}
 
-// finish stores the reply to a running call, which begins at start, and gives it to
-// the copies that wait.
-func (c *Cache) finish(r ref, call *oncrpc.Call, start int, err error) {
-	results, err := answerOf(call, start, err)
-	isSmall := err == nil && len(results) <= len(entry{}.inline)
-	var kept reply
-	if !isSmall {
-		kept = keep(results, err, c.config.MaxBytes)
-	}
-	now := call.Now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-
-	c.tick(now)
-	if len(c.waiting) > 0 {
-		c.release(r, results, err)
-	}
-	switch e := c.entries.at(r); {
-	case isSmall:
-		c.makeRoom(entryCost)
-		e.state, e.size = small, uint8(copy(e.inline[:], results))
-		c.link(r, e)
-	case err == oncrpc.ErrDrop:
-		c.remove(r, e)
-	default:
-		c.makeRoom(kept.cost())
-		e.state, c.large[r] = large, kept
-		c.link(r, e)
+		s.misses++
+		owner.start(k)
+		s.mu.Unlock()
+		return owner, nil
 	}
 }
 
-// tick sets the clock, and returns it. Calls bring the time from their several
-// readers; the clock never repeats or goes back, so it orders the entries.
-func (c *Cache) tick(now time.Time) time.Duration {
-	c.clock = max(c.clock+1, now.Sub(c.epoch))
-	return c.clock
+// maxTwins bounds the stored replies to one procedure under one XID, so that a client
+// that always uses the same XID cannot make searches long.
+const maxTwins = 8
+
+// lookUp returns the stored reply to a call, and makes it the most recently used. The
+// reply is valid while the shard stays locked.
+func (c *Cache) lookUp(owner *client, k key, now tick) (stored reply, found bool) {
+	log := &owner.log
+	log.expire(now - c.clock.ttl)
+	m := log.search(k)
+	if m.found {
+		return log.renew(m.position, now), true
+	}
+	if m.twins > 0 {
+		owner.shard.mismatches++
+	}
+	for m.twins >= maxTwins {
+		c.ledger.evictions.record(1, log.usedAt(m.position), now)
+		log.remove(m.position)
+		log.tidy()
+		owner.reviewAt = now
+		m = log.search(k)
+	}
+	return reply{}, false
 }
 
-// Stats describes a cache. The counts are since it was made.
-type Stats struct {
-	Hits       uint64 // copies answered with a stored reply
-	Misses     uint64 // calls that ran
-	Waits      uint64 // copies that arrived while their call was running
-	Mismatches uint64 // misses whose XID was known, but with another user or other arguments
-	Evictions  uint64 // replies pushed out before their TTL
-
-	Entries int // stored replies
-	Bytes   int // the memory that they take
-
-	// Window is how late a retry may safely come: every reply that was stored or
-	// replayed more recently is still here. It is the TTL, or less after evictions.
-	Window time.Duration
-}
-
-// Stats returns the cache's figures. A nil Cache has only zeros.
-func (c *Cache) Stats() Stats {
-	if c == nil {
-		return Stats{}
+// finish stores the answer to a running call, and gives it to the copies that wait.
+func (c *Cache) finish(owner *client, call *oncrpc.Call, k key, answer reply) {
+	kept := answer
+	if !answer.isShort() {
+		kept = answer.clone(c.config.MaxBytes - leastBytes)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := c.tick(time.Now())
-	for c.expireOldest() {
+	now := c.clock.at(call.Now())
+
+	owner.shard.mu.Lock()
+	if room := owner.stop(k); room != nil {
+		room.release(answer)
 	}
-	stats := c.stats
-	stats.Window = min(c.config.TTL, now-c.evicted)
-	return stats
+	owner.log.expire(now - c.clock.ttl)
+	if answer.err != oncrpc.ErrDrop {
+		owner.log.add(k, kept, now)
+	}
+	due := c.ledger.isDue(owner, now)
+	owner.shard.mu.Unlock()
+
+	if due {
+		c.ledger.review(owner, now)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"net/netip"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -114,15 +115,18 @@ func TestFailuresAreRememberedToo(t *testing.T) {
 		"status":      {func(*oncrpc.Call) error { return oncrpc.ErrGarbageArgs }, oncrpc.ErrGarbageArgs},
 		"error":       {func(*oncrpc.Call) error { return errors.New("disk") }, oncrpc.ErrSystem},
 		"panic":       {func(*oncrpc.Call) error { panic("half done") }, oncrpc.ErrSystem},
+		"goexit":      {func(*oncrpc.Call) error { runtime.Goexit(); return nil }, oncrpc.ErrSystem},
 		"bad results": {func(c *oncrpc.Call) error { c.Reply.String("long", 1); return nil }, oncrpc.ErrSystem},
 		"huge reply":  {func(c *oncrpc.Call) error { c.Reply.FixedOpaque(zeros[:]); return nil }, oncrpc.ErrSystem},
 	} {
 		s := newSubject(drc.Config{MaxBytes: 10000})
 		s.hook = c.hook
-		func() {
+		var first sync.WaitGroup
+		first.Go(func() {
 			defer func() { recover() }()
 			s.serve(newCall(1, 7))
-		}()
+		})
+		first.Wait()
 		if err := s.serve(newCall(1, 7)); !errors.Is(err, c.want) || s.runs.Load() != 1 {
 			t.Errorf("%s: the copy got %v after %d runs", name, err, s.runs.Load())
 		}
@@ -132,7 +136,7 @@ func TestFailuresAreRememberedToo(t *testing.T) {
 func TestADroppedCallLeavesNoTrace(t *testing.T) {
 	s := newSubject(drc.Config{})
 	s.hook = func(*oncrpc.Call) error { return oncrpc.ErrDrop }
-	if first, again := s.ran(newCall(1, 7)), s.ran(newCall(1, 7)); !first || !again || s.Stats().Entries != 0 {
+	if first, again := s.ran(newCall(1, 7)), s.ran(newCall(1, 7)); !first || !again || s.Stats().Entries != 0 || s.Stats().Bytes != 0 {
 		t.Errorf("ran: %v, then %v; %+v", first, again, s.Stats())
 	}
 }
@@ -169,6 +173,36 @@ func TestCopiesOfARunningCallWaitOrAreDroppedButNeverRun(t *testing.T) {
 			count[outcome]++
 		}
 		if count[""] != 1 || count["waited"] != 8 || count["dropped"] != 91 || s.runs.Load() != 101 || s.Stats().Waits != 99 {
+			t.Errorf("%v, %+v", count, s.Stats())
+		}
+	})
+}
+
+func TestACopyRunsInPlaceOfADroppedCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, answers := newSubject(drc.Config{}), make(chan error)
+		s.hook = func(*oncrpc.Call) error { return <-answers }
+		outcomes := make(chan oncrpc.Outcome, 20)
+		for range 20 {
+			go func() {
+				call := newCall(1, 7)
+				call.Peer.Transport = oncrpc.TCP
+				if s.serve(call) == oncrpc.ErrDrop {
+					call.Outcome = "dropped"
+				}
+				outcomes <- call.Outcome
+			}()
+		}
+		for _, answer := range []error{oncrpc.ErrDrop, oncrpc.ErrDrop, nil} {
+			synctest.Wait()
+			answers <- answer
+		}
+
+		count := map[oncrpc.Outcome]int{}
+		for range 20 {
+			count[<-outcomes]++
+		}
+		if count["dropped"] != 2 || count[""] != 1 || count[oncrpc.Waited] != 17 || s.runs.Load() != 3 || s.Stats().Waits != 19 {
 			t.Errorf("%v, %+v", count, s.Stats())
 		}
 	})

@@ -1,8 +1,6 @@
 package drc_test
 
 import (
-	"math/rand/v2"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,6 +41,55 @@ func TestTheWindowShrinksWithEvictionsAndRecovers(t *testing.T) {
 			t.Errorf("%+v", s.Stats())
 		}
 	})
+}
+
+func TestAnOverloadShowsForFiveMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSubject(drc.Config{MaxEntries: 10})
+		if got := s.Stats(); got.MinWindow != drc.DefaultTTL {
+			t.Errorf("at first: %+v", got)
+		}
+		for xid := range uint32(40) {
+			time.Sleep(time.Millisecond)
+			if xid >= 30 { // the overload eases
+				time.Sleep(time.Second)
+			}
+			s.ran(newCall(1, xid))
+		}
+		time.Sleep(5 * time.Minute)
+		if got := s.Stats(); got.Window != drc.DefaultTTL || got.MinWindow.Round(time.Millisecond) != 10*time.Millisecond {
+			t.Errorf("after five minutes: %+v", got)
+		}
+		time.Sleep(time.Minute)
+		if got := s.Stats(); got.MinWindow != drc.DefaultTTL {
+			t.Errorf("after six: %+v", got)
+		}
+	})
+}
+
+func TestAnyTTLWorks(t *testing.T) {
+	for _, ttl := range []time.Duration{1, time.Millisecond, 1<<29 - 1, 1 << 29, 1000 * time.Hour, 1<<63 - 1} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSubject(drc.Config{TTL: ttl})
+			s.ran(newCall(1, 7))
+			time.Sleep(min(ttl, 1000*time.Hour))
+			s.ran(newCall(1, 8))
+			if s.ran(newCall(1, 7)) || s.Stats().MinWindow != ttl {
+				t.Errorf("TTL %v: %+v", ttl, s.Stats())
+			}
+		})
+	}
+}
+
+func TestTheNewestReplyIsNotEvictedForItself(t *testing.T) {
+	s := newSubject(drc.Config{MaxBytes: 10000})
+	for port, padding := range []int{4000, 7000} {
+		s.padding = padding
+		s.ran(newCall(uint16(port), 7))
+	}
+	if s.ran(newCall(1, 7)) || s.Stats().Entries != 1 {
+		t.Errorf("%+v", s.Stats())
+	}
 }
 
 func TestABusyClientCannotPushOutAQuietOne(t *testing.T) {
@@ -94,46 +141,4 @@ func TestAClientThatNeverChangesItsXIDKeepsItsLatestReplies(t *testing.T) {
 	if s.Stats().Entries != 8 || ran(99) || ran(92) || !ran(91) {
 		t.Errorf("%+v", s.Stats())
 	}
-}
-
-// The model is a list in order of use, from which whoever has most loses its oldest.
-func TestAgainstASimpleModel(t *testing.T) {
-	type entry struct {
-		port uint16
-		xid  uint32
-		used time.Time
-	}
-	synctest.Test(t, func(t *testing.T) {
-		for seed := range uint64(40) {
-			random := rand.New(rand.NewPCG(seed, 0))
-			config := drc.Config{MaxEntries: 1 + random.IntN(120), TTL: time.Duration(random.IntN(600))*time.Second + time.Second/2}
-			s, ports := newSubject(config), 1+random.IntN(40)
-			var model []entry
-			for step := range 1000 {
-				time.Sleep(time.Second)
-				model = slices.DeleteFunc(model, func(e entry) bool { return time.Since(e.used) >= config.TTL })
-				call := entry{uint16(random.IntN(1 + random.IntN(ports))), random.Uint32N(40), time.Now()}
-				at := slices.IndexFunc(model, func(e entry) bool { return e.port == call.port && e.xid == call.xid })
-				s.padding = 100 * random.IntN(2)
-				if ran := s.ran(newCall(call.port, call.xid)); ran != (at < 0) {
-					t.Fatalf("seed %d, step %d: ran=%v", seed, step, ran)
-				}
-				if at < 0 && len(model) == config.MaxEntries {
-					held, most := map[uint16]int{}, 0
-					for _, e := range model {
-						held[e.port]++
-						most = max(most, held[e.port])
-					}
-					at = slices.IndexFunc(model, func(e entry) bool { return held[e.port] == most })
-				}
-				if at >= 0 {
-					model = slices.Delete(model, at, at+1)
-				}
-				model = append(model, call)
-			}
-			if got := s.Stats().Entries; got != len(model) {
-				t.Fatalf("seed %d: %d entries, want %d", seed, got, len(model))
-			}
-		}
-	})
 }

@@ -1,8 +1,10 @@
 package drc
 
 import (
+	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
+	"math/rand/v2"
 	"net/netip"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -14,17 +16,10 @@ type address struct {
 	rest uint64 // the transport, and the port or the connection
 }
 
-// A key, with a call's procedure and XID, finds its entry.
-type key struct {
-	client ref
-	hash   uint32
-	digest uint64
-}
-
-func (c *Cache) addressOf(peer *oncrpc.Peer) address {
+func addressOf(peer *oncrpc.Peer, scope Scope) address {
 	who := address{peer.Addr.Addr(), uint64(peer.Transport)}
 	switch {
-	case c.config.Scope == ScopeHost:
+	case scope == ScopeHost:
 	case who.host.IsValid():
 		who.rest |= uint64(peer.Addr.Port()) << 8
 	default:
@@ -33,31 +28,53 @@ func (c *Cache) addressOf(peer *oncrpc.Peer) address {
 	return who
 }
 
-// digestOf hashes a call's user and its arguments.
-func (c *Cache) digestOf(call *oncrpc.Call) uint64 {
-	digest, session := maphash.Bytes(c.seed, call.Args.Rest()), call.Peer.TLS
-	if call.Cred.Flavor == oncrpc.AuthNone && session == nil {
-		return digest
-	}
-	// The stamp is left out: a client may change it between copies.
-	user := [...]uint64{digest, uint64(call.Cred.Flavor), uint64(call.Cred.UID), uint64(call.Cred.GID), 0}
-	if session != nil && len(session.PeerCertificates) > 0 {
-		user[4] = maphash.Bytes(c.seed, session.PeerCertificates[0].Raw)
-	}
-	return maphash.Comparable(c.seed, user)
+func (a address) hash() uint64 {
+	host := a.host.As16()
+	return mix(binary.BigEndian.Uint64(host[:8])+binary.BigEndian.Uint64(host[8:]), a.rest)
 }
 
-// hashOf places a call in the index. Most clients count their XIDs up, so eight in
-// a row get the lanes of one line.
-func (c *Cache) hashOf(client ref, call *oncrpc.Call) uint32 {
+// A key is what tells one call of a client from another.
+type key struct {
+	// digest is a hash of the procedure, the user and the arguments. Its low byte
+	// depends on the procedure alone.
+	digest uint64
+	xid    uint32
+}
+
+// isTwin reports whether a different call has the same XID and procedure.
+func (k key) isTwin(other key) bool {
+	return k.xid == other.xid && uint8(k.digest) == uint8(other.digest)
+}
+
+func keyOf(call *oncrpc.Call, seed maphash.Seed) key {
+	digest := maphash.Bytes(seed, call.Args.Rest())
+	if call.Cred.Flavor != oncrpc.AuthNone || call.Peer.TLS != nil {
+		digest = maphash.Comparable(seed, [2]uint64{digest, hashUser(call, seed)})
+	}
 	p := &call.Proc
-	h := mix(pair(uint32(client), call.XID/lanes)^c.salt[0], pair(p.Program, p.Version)^c.salt[1])
-	return uint32(mix(h^uint64(p.Procedure), c.salt[2])) ^ call.XID%lanes
+	digest ^= mix(uint64(p.Program)<<32|uint64(p.Version), uint64(p.Procedure))
+	procedure := uint8(p.Program*101 + p.Version*37 + p.Procedure)
+	return key{digest<<8 | uint64(procedure), call.XID}
 }
 
-func pair(high, low uint32) uint64 { return uint64(high)<<32 | uint64(low) }
+// hashUser leaves out the credential's stamp, which a client may change between copies.
+func hashUser(call *oncrpc.Call, seed maphash.Seed) uint64 {
+	var user struct{ flavor, uid, gid, certificate uint64 }
+	user.flavor = uint64(call.Cred.Flavor)
+	user.uid = uint64(call.Cred.UID)
+	user.gid = uint64(call.Cred.GID)
+	if session := call.Peer.TLS; session != nil && len(session.PeerCertificates) > 0 {
+		user.certificate = maphash.Bytes(seed, session.PeerCertificates[0].Raw)
+	}
+	return maphash.Comparable(seed, user)
+}
 
+// The salt is secret, so that no client can choose numbers that collide.
+var salt = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64() | 1}
+
+// mix hashes two words, at a fraction of the cost of maphash.
 func mix(a, b uint64) uint64 {
-	high, low := bits.Mul64(a, b)
+	high, low := bits.Mul64(a^salt[0], b^salt[1])
+	high, low = bits.Mul64(high^low, salt[2])
 	return high ^ low
 }

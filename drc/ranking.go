@@ -1,77 +1,64 @@
 package drc
 
-import (
-	"container/heap"
-	"time"
-)
-
-// A measure is one of the two things that the cache runs out of.
-type measure int
-
-const (
-	inEntries measure = iota
-	inBytes
-	measures
-)
-
-// A standing is a client's place in a ranking, as of the last time it was consulted.
-type standing struct {
-	held  int
-	since time.Duration // when its oldest entry was used
-	index int           // in the heap
-	stale bool
-}
-
-// A ranking is a heap of clients with the next to lose an entry on top. That is the
-// one that holds the most, which cannot be below the average; among equals, it is
-// the one with the oldest entry.
-//
-// It is brought up to date only when it is consulted, so a cache with room, and the
-// limit that does not bind, cost nothing.
+// A ranking is a heap of the clients that have replies, with the next to lose one on top.
+// That is the one with the largest grant, which cannot be below the average. Among
+// equals, it is the one with the oldest reply.
 type ranking struct {
-	measure measure
-	heap    []*client
-	stale   []*client
+	by      measure
+	clients []*client
 }
 
-func (r *ranking) touch(c *client) {
-	if s := &c.standings[r.measure]; !s.stale {
-		s.stale, r.stale = true, append(r.stale, c)
+// byAge stands for a measure in a ranking that takes all grants as equal.
+const byAge = measures
+
+// second returns the client that ranks after the top one, or nil.
+func (r *ranking) second() *client {
+	switch {
+	case r.Len() < 2:
+		return nil
+	case r.Len() > 2 && r.Less(2, 1):
+		return r.clients[2]
 	}
+	return r.clients[1]
 }
 
-// victim returns the entry to evict next.
-func (r *ranking) victim(entries *table) ref {
-	for _, c := range r.stale {
-		s := &c.standings[r.measure]
-		if s.stale, s.held = false, c.held[r.measure]; s.held > 0 {
-			s.since = entries.at(c.recent.oldest).used
-		}
-		heap.Fix(r, s.index)
-	}
-	r.stale = r.stale[:0]
-	return r.heap[0].recent.oldest
-}
-
-func (r *ranking) at(i int) *standing { return &r.heap[i].standings[r.measure] }
-
-func (r *ranking) Len() int { return len(r.heap) }
+func (r *ranking) Len() int { return len(r.clients) }
 
 func (r *ranking) Less(i, j int) bool {
-	a, b := r.at(i), r.at(j)
-	return a.held > b.held || a.held == b.held && a.since < b.since
+	a, b := r.clients[i], r.clients[j]
+	if r.by == byAge {
+		return ranksBefore(a, b, 0)
+	}
+	return ranksBefore(a, b, a.grant[r.by]-b.grant[r.by])
+}
+
+// ranksBefore orders two clients, given how much more a holds than b.
+func ranksBefore(a, b *client, lead int) bool {
+	switch {
+	case lead != 0:
+		return lead > 0
+	case a.oldest != b.oldest:
+		return a.oldest < b.oldest
+	}
+	return a.reviewed < b.reviewed
 }
 
 func (r *ranking) Swap(i, j int) {
-	r.heap[i], r.heap[j] = r.heap[j], r.heap[i]
-	r.at(i).index, r.at(j).index = i, j
+	r.clients[i], r.clients[j] = r.clients[j], r.clients[i]
+	r.clients[i].places[r.by] = int32(i)
+	r.clients[j].places[r.by] = int32(j)
 }
 
-func (r *ranking) Push(c any) {
-	r.heap = append(r.heap, c.(*client))
-	r.at(r.Len() - 1).index = r.Len() - 1
+func (r *ranking) Push(item any) {
+	c := item.(*client)
+	c.places[r.by] = int32(r.Len())
+	r.clients = append(r.clients, c)
 }
 
-// Pop is never called: a client that is forgotten holds nothing, and waits at the
-// bottom to be used again.
-func (r *ranking) Pop() any { panic("drc: a ranking never shrinks") }
+func (r *ranking) Pop() any {
+	last := r.Len() - 1
+	c := r.clients[last]
+	r.clients[last] = nil
+	r.clients = r.clients[:last]
+	return c
+}

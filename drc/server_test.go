@@ -50,21 +50,15 @@ func TestAHundredCopiesOnAHundredConnectionsRunOnce(t *testing.T) {
 	}
 	close(gate)
 
-	want, answered := wire.AppendRecord(nil, append(wire.AppendSuccess(nil, 7), 0, 0, 0, 1)), 0
+	want := wire.AppendRecord(nil, append(wire.AppendSuccess(nil, 7), 0, 0, 0, 1))
 	for _, conn := range conns {
 		got, _ := io.ReadAll(conn)
-		if conn.Close(); len(got) > 0 {
-			answered++
-		} else { // too many were waiting, so it must ask again
-			conn = send()
-			got, _ = io.ReadAll(conn)
-			conn.Close()
-		}
+		conn.Close()
 		if !bytes.Equal(got, want) {
 			t.Fatalf("got %x, want %x", got, want)
 		}
 	}
-	if s.runs.Load() != 1 || answered != 9 {
-		t.Errorf("it ran %d times, and %d copies were answered at once", s.runs.Load(), answered)
+	if s.runs.Load() != 1 {
+		t.Errorf("it ran %d times", s.runs.Load())
 	}
 }

@@ -3,57 +3,52 @@ package drc
 import (
 	"bytes"
 	"context"
+	"sync/atomic"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
+// maxWaiters is how many datagrams may wait for one running call. Further ones are
+// dropped, and their client will send them again. A client on a stream may never
+// send again, so there every copy waits, within the server's own bound on calls.
+const maxWaiters = 8
+
 // A waitingRoom holds the copies of a running call. It gets the reply for itself,
 // since the entry may be evicted before they wake.
 type waitingRoom struct {
-	copies int
+	copies atomic.Int32
 	done   chan struct{}
 	reply  reply
 }
 
-// join returns the room of a running entry, or nil if it is full.
-func (c *Cache) join(r ref) *waitingRoom {
-	c.stats.Waits++
-	room := c.waiting[r]
-	if room == nil {
-		room = &waitingRoom{done: make(chan struct{})}
-		c.waiting[r] = room
+// wait answers a copy when its call finishes. If that call was dropped, wait reports
+// that the copy must begin again, so that one of the copies runs in its place.
+//
+// A copy that cannot wait gets no answer: any other would be taken for the call's own.
+func (r *waitingRoom) wait(ctx context.Context, call *oncrpc.Call) (again bool, err error) {
+	place := r.copies.Add(1)
+	defer r.copies.Add(-1)
+	if place > maxWaiters && call.Peer.Transport == oncrpc.UDP {
+		return false, oncrpc.ErrDrop
 	}
-	if room.copies == maxWaiters {
-		return nil
+	if !call.Detach() {
+		return false, oncrpc.ErrDrop
 	}
-	room.copies++
-	return room
+
+	select {
+	case <-ctx.Done():
+		return false, oncrpc.ErrDrop
+	case <-r.done:
+	}
+	if r.reply.err == oncrpc.ErrDrop {
+		return true, nil
+	}
+	call.Outcome = oncrpc.Waited
+	return false, r.reply.replay(call)
 }
 
-// wait answers a copy when its call finishes. A copy that cannot wait gets no
-// answer: any other would be taken for the call's own.
-func (c *Cache) wait(ctx context.Context, call *oncrpc.Call, room *waitingRoom) error {
-	if call.Detach() {
-		select {
-		case <-room.done:
-			if room.reply.err != oncrpc.ErrDrop {
-				call.Outcome = oncrpc.Waited
-			}
-			return room.reply.replay(call)
-		case <-ctx.Done():
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	room.copies--
-	return oncrpc.ErrDrop
-}
-
-// release gives a call's reply to its copies.
-func (c *Cache) release(r ref, results []byte, err error) {
-	if room := c.waiting[r]; room != nil {
-		room.reply = reply{bytes.Clone(results), err}
-		close(room.done)
-		delete(c.waiting, r)
-	}
+// release gives a call's answer to its copies.
+func (r *waitingRoom) release(answer reply) {
+	r.reply = reply{bytes.Clone(answer.results), answer.err}
+	close(r.done)
 }
