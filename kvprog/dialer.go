@@ -70,7 +70,7 @@ func (d *Dialer) NewClient(network string, addresses ...string) (*Client, error)
 	}
 	switch slots := cmp.Or(d.Slots, defaultSlots); cmp.Or(d.Scheme, SchemeSession) {
 	case SchemeSession:
-		c.scheme = newSessions(&c.route, slots)
+		c.scheme = &sessions{route: &c.route, slots: slots}
 	case SchemeClerk:
 		c.scheme = &clerks{route: &c.route, pool: newSlotPool(slots)}
 	case SchemeDRC:

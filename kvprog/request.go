@@ -38,7 +38,8 @@ func (q request[R]) send(ctx context.Context, r *route) answer[R] {
 		return f.run(ctx)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	f.busy, f.answers = make([]bool, len(r.nodes)), make(chan answer[R], len(r.nodes))
+	f.busy = make([]bool, len(r.nodes))
+	f.answers = make(chan answer[R], len(r.nodes))
 	final := f.run(ctx)
 	cancel()
 	for slices.Contains(f.busy, true) { // the attempts borrow the caller's value
@@ -71,7 +72,8 @@ func (f *flight[R]) run(ctx context.Context) answer[R] {
 		}
 		switch {
 		case a.status == KV_USE_TCP && !f.large && f.route.nodes[a.node].stream != nil:
-			f.large, f.node = true, a.node
+			f.large = true
+			f.node = a.node
 		case a.err != nil && ctx.Err() != nil:
 			a.err = withRefusals(a.err, refusals)
 			return a

@@ -124,6 +124,7 @@ type node struct {
 	rig     *rig
 	address string
 	silent  atomic.Bool
+	stalled sync.RWMutex // calls wait while it is locked
 }
 
 func (r *rig) node() *node { return r.nodeAt("127.0.0.1:0", &oncrpc.Server{}) }
@@ -154,6 +155,8 @@ func (n *node) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
 		handle, r.faults = r.faults[0], r.faults[1:]
 	}
 	r.mu.Unlock()
+	n.stalled.RLock()
+	defer n.stalled.RUnlock()
 	return handle(call, func() error { return r.store.Load().ServeRPC(ctx, call) })
 }
 

@@ -51,7 +51,8 @@ func (c *clerks) writeAs(ctx context.Context, s *slot, w KVWrite) (KVResult, err
 		return withStatus(NewKVV2Client(rpc).KVClerkWrite(ctx, args))
 	}}.send(ctx, c.route)
 	if answer.settled() {
-		s.ack, s.keepsData = s.seq, len(answer.result.Entry.Value) > 0
+		s.ack = s.seq
+		s.keepsData = len(answer.result.Entry.Value) > 0
 	}
 	return answer.result, answer.writeError(ctx)
 }

@@ -59,7 +59,8 @@ func (m *sessions) writeOn(ctx context.Context, s *session, slot *slot, w KVWrit
 	began := time.Now()
 	answer := m.send(ctx, s, slot.index, slot.seq+1, w)
 	if answer.sends > 0 {
-		slot.seq, slot.abandoned = slot.seq+1, !answer.settled()
+		slot.seq++
+		slot.abandoned = !answer.settled()
 		slot.keepsData = len(answer.result.Entry.Value) > largeReply
 	}
 	if answer.err == nil && !answer.settled() {

@@ -1,9 +1,11 @@
 package kvprog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,9 +17,22 @@ import (
 type sessions struct {
 	route   *route
 	slots   int
-	opening chan struct{} // a lock that a context can stop waiting for
 	current atomic.Pointer[session]
 	closing atomic.Bool
+
+	mu      sync.Mutex
+	opening *opening // nil unless one is under way
+}
+
+// An opening is the request for a session. It belongs to the client, and outlasts
+// the writes that wait for it. If each of them asked and gave up, a stalled server
+// would later grant a session for every one, which no one would use or close.
+type opening struct {
+	refusal atomic.Pointer[error] // the latest, to tell a write that gives up
+
+	done    chan struct{}
+	session *session
+	err     error
 }
 
 type session struct {
@@ -27,32 +42,63 @@ type session struct {
 	stopRenewing context.CancelFunc
 }
 
-func newSessions(r *route, slots int) *sessions {
-	return &sessions{route: r, slots: slots, opening: make(chan struct{}, 1)}
-}
-
-// open returns the current session, or a new one.
+// open returns the current session, or waits for a new one.
 func (m *sessions) open(ctx context.Context) (*session, error) {
 	if s := m.current.Load(); s != nil {
 		return s, nil
 	}
-	select {
-	case m.opening <- struct{}{}:
-		defer func() { <-m.opening }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
+	m.mu.Lock()
 	if s := m.current.Load(); s != nil {
+		m.mu.Unlock()
 		return s, nil
 	}
 	if m.closing.Load() {
+		m.mu.Unlock()
 		return nil, net.ErrClosed
 	}
-	result, err := read(ctx, m.route, func(ctx context.Context, rpc *oncrpc.Client) (KVSessionResult, KVStatus, error) {
+	if m.opening == nil {
+		m.opening = &opening{done: make(chan struct{})}
+		go m.finishOpening(m.opening)
+	}
+	o := m.opening
+	m.mu.Unlock()
+	return o.wait(ctx)
+}
+
+func (o *opening) wait(ctx context.Context) (*session, error) {
+	select {
+	case <-o.done:
+		return o.session, o.err
+	case <-ctx.Done():
+	}
+	if refusal := o.refusal.Load(); refusal != nil {
+		return nil, withRefusals(ctx.Err(), []error{*refusal})
+	}
+	return nil, ctx.Err()
+}
+
+func (m *sessions) finishOpening(o *opening) {
+	o.session, o.err = m.askForSession(o)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.opening = nil
+	close(o.done)
+}
+
+func (m *sessions) askForSession(o *opening) (*session, error) {
+	result, err := read(m.route.life, m.route, func(ctx context.Context, rpc *oncrpc.Client) (KVSessionResult, KVStatus, error) {
 		result, err := NewKVV3Client(rpc).KVSessionOpen(ctx, uint32(m.slots))
+		if refusal := cmp.Or(err, result.Status.err()); refusal != nil {
+			o.refusal.Store(&refusal)
+		}
 		return result, result.Status, err
 	})
-	if err != nil {
+	if err != nil && m.closing.Load() {
+		return nil, net.ErrClosed
+	} else if err != nil {
 		return nil, err
 	}
 	granted := result.Session
@@ -94,7 +140,13 @@ func (m *sessions) renew(ctx context.Context, s *session) {
 }
 
 func (m *sessions) close(ctx context.Context) error {
+	m.mu.Lock()
 	m.closing.Store(true)
+	o := m.opening
+	m.mu.Unlock()
+	if o != nil && o.refusal.Load() == nil {
+		o.wait(ctx) // a session that is on its way is ours to close
+	}
 	s := m.current.Load()
 	if s == nil {
 		return nil

@@ -1,6 +1,7 @@
 package kvprog_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"time"
@@ -22,6 +23,49 @@ func TestSessionOpensAtTheFirstWriteAndCloses(t *testing.T) {
 			t.Errorf("%d sessions after step %d", r.counter("sessions"), i)
 		}
 	}
+}
+
+// putImpatiently gives up on a write that cannot have had a session.
+func putImpatiently(t *testing.T, c *kvprog.Client) error {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
+	defer cancel()
+	_, err := c.Put(ctx, "k", nil)
+	if !errors.Is(err, context.DeadlineExceeded) || errors.Is(err, kvprog.ErrUnknownOutcome) {
+		t.Fatalf("Put returned %v", err)
+	}
+	return err
+}
+
+func TestWritesThatGiveUpShareOneOpening(t *testing.T) {
+	for _, writeAgain := range []bool{true, false} {
+		r := newRig(t, kvserver.Config{})
+		n := r.node()
+		c := dial(t, kvprog.Dialer{}, "tcp", n.address)
+		n.stalled.Lock()
+		for i := 0; i < 10 || r.sessionCalls(kvprog.KV_SESSION_OPEN) == 0; i++ {
+			putImpatiently(t, c)
+		}
+		n.stalled.Unlock()
+		if writeAgain {
+			mustAppend(t, c, "a")
+		}
+		began := time.Now()
+		c.Close()
+		if opened := r.sessionCalls(kvprog.KV_SESSION_OPEN); opened != 1 {
+			t.Errorf("the client asked for %d sessions", opened)
+		}
+		if gaveUp := time.Since(began) >= time.Second; !gaveUp && r.sessionCalls(kvprog.KV_SESSION_CLOSE) != 1 {
+			t.Error("Close left the session behind")
+		}
+	}
+}
+
+func TestWriteThatGivesUpLearnsWhyThereIsNoSession(t *testing.T) {
+	address := newRig(t, kvserver.Config{MaxSessions: 1}).node().address
+	mustAppend(t, dial(t, kvprog.Dialer{}, "tcp", address), "a")
+	c := dial(t, kvprog.Dialer{}, "tcp", address)
+	eventually(t, "the error names the refusal", func() bool { return errors.Is(putImpatiently(t, c), kvprog.KV_UNAVAILABLE) })
 }
 
 func TestAbandonedSlotIsWonBack(t *testing.T) {
