@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"strings"
 	"time"
@@ -82,7 +81,7 @@ func (f *callFlags) targets() ([]dynamic.Target, error) {
 }
 
 func (f *callFlags) run(cmd *cobra.Command, args []string) error {
-	all, err := f.targets()
+	all, err := untilInterrupt(cmd.Context(), f.targets)
 	if err != nil {
 		return err
 	}
@@ -93,7 +92,7 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	encoded, err := encodeArguments(target.Procedure, args[1:], cmd.InOrStdin())
+	encoded, err := encodeArguments(cmd.Context(), target, args[1:])
 	if err != nil {
 		return err
 	}
@@ -106,16 +105,18 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", result)
-	return err
+	return printAnswer(func() error {
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\n", result)
+		return err
+	})
 }
 
-func encodeArguments(proc *idl.Procedure, texts []string, stdin io.Reader) ([]byte, error) {
+func encodeArguments(ctx context.Context, target dynamic.Target, texts []string) ([]byte, error) {
 	for i, text := range texts {
 		if text != "-" {
 			continue
 		}
-		b, err := io.ReadAll(io.LimitReader(stdin, maxArgumentText+1))
+		b, err := readStdin(ctx, maxArgumentText+1)
 		if err != nil {
 			return nil, err
 		} else if len(b) > maxArgumentText {
@@ -123,7 +124,7 @@ func encodeArguments(proc *idl.Procedure, texts []string, stdin io.Reader) ([]by
 		}
 		texts[i] = string(b)
 	}
-	return dynamic.EncodeArgs(proc, texts)
+	return dynamic.EncodeArgs(target, texts)
 }
 
 func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {

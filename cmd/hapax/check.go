@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -82,15 +81,11 @@ func sameFile(a, b string) bool {
 }
 
 func checkHistory(cmd *cobra.Command, path string, timeout time.Duration) (history.Report, error) {
-	var input io.Reader = cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return history.Report{}, err
-		}
-		defer file.Close()
-		input = file
+	input, err := openInput(cmd.Context(), path)
+	if err != nil {
+		return history.Report{}, err
 	}
+	defer input.Close()
 	bar := progress.Start(cmd.ErrOrStderr(), "checking", 0)
 	defer bar.Stop()
 	bar.Note("reading " + path)

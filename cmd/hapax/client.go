@@ -20,10 +20,7 @@ const (
 	defaultAddress = "127.0.0.1:" + defaultPort
 )
 
-var (
-	errInterrupted = errors.New("interrupted")
-	errEmptyServer = errors.New("--server has an empty address; give HOST:PORT")
-)
+var errEmptyServer = errors.New("--server has an empty address; give HOST:PORT")
 
 // clientFlags are the flags of every command that calls the KV program.
 type clientFlags struct {
@@ -48,7 +45,8 @@ func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
 
 // resolve checks the flags, and completes the dialer and the addresses.
 func (f *clientFlags) resolve() (err error) {
-	if f.dialer.RPC.TLS, err = f.tls.clientConfig(); err != nil {
+	f.dialer.RPC.TLS, err = f.tls.clientConfig()
+	if err != nil {
 		return err
 	}
 	if f.udp && f.dialer.RPC.TLS != nil {
@@ -58,7 +56,8 @@ func (f *clientFlags) resolve() (err error) {
 		return errors.New("--timeout must be above 0")
 	}
 	for i, server := range f.servers {
-		if server = strings.TrimSpace(server); server == "" {
+		server = strings.TrimSpace(server)
+		if server == "" {
 			return errEmptyServer
 		}
 		if _, _, err := net.SplitHostPort(server); err != nil {
@@ -95,6 +94,7 @@ func timed[R any](cmd *cobra.Command, f *clientFlags, call func(context.Context)
 // explain gives a client's error its exit status, and says what to do next.
 func (f *clientFlags) explain(err error) error {
 	server := strings.Join(f.servers, ",")
+	refusal, _ := errors.AsType[*oncrpc.Error](err)
 	switch {
 	case errors.Is(err, kvprog.ErrUnknownOutcome):
 		return exitWith(exitUnknown, fmt.Errorf("%w; read the key before you write again", err))
@@ -106,6 +106,10 @@ func (f *clientFlags) explain(err error) error {
 		return fmt.Errorf("%s demands TLS (AUTH_TOOWEAK); give --tls-ca, over TCP", server)
 	case errors.Is(err, oncrpc.ErrProgUnavail):
 		return fmt.Errorf("%s is an RPC server without the KV program (PROG_UNAVAIL); check --server", server)
+	case errors.Is(err, oncrpc.ErrProgMismatch):
+		return fmt.Errorf("%s has versions %d to %d of the KV program (PROG_MISMATCH); %s", server, refusal.Low, refusal.High, f.schemeAdvice(refusal))
+	case errors.Is(err, oncrpc.ErrTooLarge):
+		return fmt.Errorf("%s: %w; raise the server's --max-record", server, err)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("no answer from %s over %s in %v; check --server and the server's --allow and --max-conns, or raise --timeout", server, networkName(f.udp), f.timeout)
 	case errors.Is(err, xdr.ErrBound):
@@ -116,4 +120,17 @@ func (f *clientFlags) explain(err error) error {
 		return fmt.Errorf("cannot reach %s (%w); start a server with 'hapax serve', or check --server", server, err)
 	}
 	return err
+}
+
+// schemeAdvice names the strongest scheme among the versions that a server has.
+func (f *clientFlags) schemeAdvice(offer *oncrpc.Error) string {
+	for _, s := range []struct {
+		scheme  kvprog.Scheme
+		version uint32
+	}{{kvprog.SchemeSession, kvprog.KV_V3}, {kvprog.SchemeClerk, kvprog.KV_V2}, {kvprog.SchemeDRC, kvprog.KV_V1}} {
+		if offer.Low <= s.version && s.version <= offer.High && s.scheme != f.dialer.Scheme {
+			return "try --scheme " + string(s.scheme)
+		}
+	}
+	return "check --server"
 }

@@ -88,56 +88,41 @@ func (k keyCommand) command() *cobra.Command {
 	return cmd
 }
 
-// run prints only once the client is closed: a broken pipe kills the process,
-// which would leave the server holding its session and reply for a whole lease.
+// run prints only once the client is closed. A slow reader would otherwise keep the
+// server holding the session and its reply.
 func (k keyCommand) run(cmd *cobra.Command, flags *clientFlags, args keyArgs) error {
 	var entry kvprog.KVEntry
 	err := flags.withClient(func(client *kvprog.Client) (err error) {
 		entry, err = timed(cmd, flags, func(ctx context.Context) (kvprog.KVEntry, error) { return k.call(ctx, client, args) })
 		return err
 	})
-	var unprinted error
-	if flags.json {
-		unprinted = k.printJSON(cmd.OutOrStdout(), entry, err)
-	} else if err == nil {
-		unprinted = k.prints(cmd.OutOrStdout(), entry)
+	print := func() error {
+		if flags.json {
+			return k.printJSON(cmd.OutOrStdout(), entry, err)
+		} else if err == nil {
+			return k.prints(cmd.OutOrStdout(), entry)
+		}
+		return nil
 	}
-	if err == nil && unprinted != nil && k.name != "get" {
-		// exitFailed would say that nothing changed, and invite a second run.
-		return exitWith(exitUnknown, fmt.Errorf("the write ran, but its answer is lost (%w); do not repeat it", unprinted))
+	if k.name == "get" {
+		return cmp.Or(explainVerdict(err, args), print())
 	}
-	return cmp.Or(explainVerdict(err, args), unprinted)
+	return cmp.Or(explainVerdict(err, args), printAnswer(print))
 }
 
 // readKeyArgs reads KEY, KEY VALUE or KEY REVISION VALUE.
 func readKeyArgs(cmd *cobra.Command, words []string) (args keyArgs, err error) {
 	args.key = words[0]
 	if len(words) == 3 {
-		if args.revision, err = parseNumber[uint64](words[1]); err != nil {
+		args.revision, err = parseNumber[uint64](words[1])
+		if err != nil {
 			return args, fmt.Errorf("REVISION %q: %w", words[1], err)
 		}
 	}
 	if last := words[len(words)-1]; len(words) > 1 && last == "-" {
-		args.value, err = readValue(cmd)
+		args.value, err = readStdin(cmd.Context(), kvprog.KV_MAX_VALUE+1) // one byte over, for the client to refuse
 	} else if len(words) > 1 {
 		args.value = []byte(last)
 	}
 	return args, err
-}
-
-// readValue reads one byte more than a value may have, for the client to refuse.
-func readValue(cmd *cobra.Command) ([]byte, error) {
-	var value []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = io.ReadAll(io.LimitReader(cmd.InOrStdin(), kvprog.KV_MAX_VALUE+1))
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-cmd.Context().Done():
-		return nil, errInterrupted
-	}
 }

@@ -45,7 +45,8 @@ func (k keyCommand) printJSON(w io.Writer, entry kvprog.KVEntry, err error) erro
 	case err == nil && (k.name == "get" || k.name == "append"):
 		answer.Value = jsonBytes(entry.Value)
 	}
-	answer.Status, answer.Revision = status.String(), entry.Revision
+	answer.Status = status.String()
+	answer.Revision = entry.Revision
 	return printJSON(w, answer)
 }
 
@@ -72,7 +73,7 @@ func explainVerdict(err error, args keyArgs) error {
 	case kvprog.KV_TOOBIG:
 		return no("the value of %q would pass %s", args.key, formatSize[int](kvprog.KV_MAX_VALUE))
 	case kvprog.KV_NOSPACE:
-		return no("the server is full; delete keys, or raise its --max-bytes or --max-reply-bytes")
+		return no("the server is full; delete keys, or raise its --max-bytes, --max-reply-bytes or memory limit")
 	case kvprog.KV_INVAL:
 		return fmt.Errorf("%w: a key cannot be empty", err)
 	}

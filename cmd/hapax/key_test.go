@@ -53,7 +53,7 @@ func TestAnswerCannotBePrinted(t *testing.T) {
 			cmd.SetOut(brokenOutput(func() {
 				for _, counter := range store.Counters() {
 					if counter.Name == "sessions" && counter.Value != 0 {
-						t.Errorf("%s printed with its session open, which SIGPIPE would leave behind", c.line)
+						t.Errorf("%s printed with its session open", c.line)
 					}
 				}
 			}))

@@ -47,7 +47,8 @@ func (l *lister) print(cmd *cobra.Command, client *kvprog.Client) error {
 		}
 		return printJSON(cmd.OutOrStdout(), map[string]any{"keys": keys, "more": more})
 	}
-	out, onTerminal := bufio.NewWriter(cmd.OutOrStdout()), terminal.Is(cmd.OutOrStdout())
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	onTerminal := terminal.Is(cmd.OutOrStdout())
 	_, err := l.each(cmd, client, func(key string) {
 		if onTerminal {
 			key = terminal.Safe(key)
@@ -67,7 +68,8 @@ func (l *lister) each(cmd *cobra.Command, client *kvprog.Client, visit func(key 
 			after = string(key)
 			visit(after)
 		}
-		if seen += len(page.Keys); err != nil || !page.More || l.limit > 0 && seen >= l.limit {
+		seen += len(page.Keys)
+		if err != nil || !page.More || l.limit > 0 && seen >= l.limit {
 			return page.More, err
 		}
 	}

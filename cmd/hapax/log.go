@@ -13,6 +13,9 @@ import (
 type logFlags struct {
 	format string
 	level  slog.Level
+
+	log    *slog.Logger
+	queues []*logQueue
 }
 
 func (f *logFlags) add(cmd *cobra.Command) {
@@ -20,20 +23,49 @@ func (f *logFlags) add(cmd *cobra.Command) {
 	cmd.Flags().TextVar(&f.level, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
 }
 
-// logger limits the rate of repeated complaints.
+// logger returns a log that limits the rate of repeated complaints, and that never
+// holds up its callers. The command must end with lastWords.
 func (f *logFlags) logger(w io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: f.level}
+	queue := f.queue(w)
+	var handler slog.Handler = slog.NewTextHandler(queue, options)
 	if f.format == "json" {
-		return slog.New(ratelog.New(slog.NewJSONHandler(w, options)))
+		handler = slog.NewJSONHandler(queue, options)
 	}
-	return slog.New(ratelog.New(slog.NewTextHandler(w, options)))
+	log := slog.New(ratelog.New(handler))
+	queue.onLoss = func(lines int) { log.Warn("the log's reader fell behind", "left_out", lines) }
+	f.log = log
+	return log
 }
 
-// lastWords logs the error that ends a command, if the log is read by a program.
+// queue returns w for a command that must outlast w's reader.
+func (f *logFlags) queue(w io.Writer) *logQueue {
+	surviveBrokenPipes()
+	queue := &logQueue{out: w}
+	f.queues = append(f.queues, queue)
+	return queue
+}
+
+// lastWords reports the error that ends a command, in the log's format, and gives the
+// log's reader a moment to catch up.
 func (f *logFlags) lastWords(cmd *cobra.Command, err error) error {
-	if err == nil || f.format != "json" {
-		return err
+	if f.log == nil {
+		f.logger(cmd.ErrOrStderr())
 	}
-	f.logger(cmd.ErrOrStderr()).Error("stopping", "error", err)
-	return exitWith(exitFailed, nil)
+	f.flush()
+	if err == nil {
+		return nil
+	}
+	defer f.flush()
+	if f.format == "json" {
+		f.log.Error("stopping", "error", err)
+		return exitWith(exitFailed, nil)
+	}
+	return exitWith(report(f.queue(cmd.ErrOrStderr()), err), nil)
+}
+
+func (f *logFlags) flush() {
+	for _, queue := range f.queues {
+		queue.wait(lastLogPatience)
+	}
 }

@@ -3,14 +3,11 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime/debug"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 )
@@ -26,10 +23,11 @@ func register(newCommand func() *cobra.Command) {
 }
 
 func main() {
-	// The first signal cancels the command's context; a second one kills.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	os.Exit(report(os.Stderr, newRoot().ExecuteContext(ctx)))
+	ctx := catchInterrupt()
+	root := newRoot()
+	root.SetOut(interruptibleOutput(ctx, os.Stdout))
+	root.SetErr(interruptibleOutput(ctx, os.Stderr))
+	os.Exit(report(root.ErrOrStderr(), root.ExecuteContext(ctx)))
 }
 
 func newRoot() *cobra.Command {
@@ -38,11 +36,14 @@ func newRoot() *cobra.Command {
 		Short: "An ONC RPC server that runs a retried call once, and tools to show it",
 		Long: `An ONC RPC server that runs a retried call once, and tools to show it.
 
+The environment variable HAPAX_SERVER is the default of every --server.
+
 Exit status: 0 done; 1 the answer is no; 2 bad usage, bad input or an
 unreachable server; 3 the outcome is unknown or undecided.`,
 		Version:                    buildVersion(),
 		Args:                       unknownCommand,
 		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		PersistentPreRunE:          serverFromEnvironment,
 		SuggestionsMinimumDistance: 2,
 		SilenceErrors:              true,
 		SilenceUsage:               true,
@@ -51,7 +52,11 @@ unreachable server; 3 the outcome is unknown or undecided.`,
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
+		cmd := newCommand()
+		if cmd.Name() == "gen" { // it only computes, and writes its file last
+			abandonAtInterrupt(cmd)
+		}
+		root.AddCommand(cmd)
 	}
 	groupCommands(root)
 	root.InitDefaultCompletionCmd()
@@ -64,7 +69,7 @@ func groupCommands(root *cobra.Command) {
 	for _, group := range []struct{ title, names string }{
 		{"Run a server:", "serve cluster backup restore stats"},
 		{"Use its keys:", "get put append delete create swap list id"},
-		{"Study retries:", "lab proxy bench check trace"},
+		{"Study retries:", "lab explore proxy bench check trace"},
 		{"Work with any protocol:", "gen call info"},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -76,34 +81,19 @@ func groupCommands(root *cobra.Command) {
 	}
 }
 
-// explainUsage makes every command answer wrong arguments with its usage line,
-// and every group of commands refuse a name that it lacks.
-func explainUsage(parent *cobra.Command) {
-	for _, cmd := range parent.Commands() {
-		explainUsage(cmd)
-		if !cmd.Runnable() {
-			cmd.Args = unknownCommand
-			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-		} else if check := cmd.Args; check != nil {
-			cmd.Args = func(cmd *cobra.Command, args []string) error {
-				if err := check(cmd, args); err != nil {
-					return fmt.Errorf("%w; usage: %s", err, cmd.UseLine())
-				}
-				return nil
-			}
-		}
-	}
-}
+// serverVariable names the environment variable that is the default of every --server.
+const serverVariable = "HAPAX_SERVER"
 
-func unknownCommand(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
+func serverFromEnvironment(cmd *cobra.Command, _ []string) error {
+	address := os.Getenv(serverVariable)
+	flag := cmd.Flags().Lookup("server")
+	if address == "" || flag == nil || flag.Changed {
 		return nil
 	}
-	advice := fmt.Sprintf("see '%s --help'", cmd.CommandPath())
-	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-		advice = "did you mean " + strings.Join(near, " or ") + "?"
+	if err := cmd.Flags().Set("server", address); err != nil {
+		return fmt.Errorf("%s: %w", serverVariable, err)
 	}
-	return fmt.Errorf("unknown command %q; %s", args[0], advice)
+	return nil
 }
 
 func buildVersion() string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 
 	"github.com/spf13/pflag"
@@ -10,6 +11,16 @@ import (
 // jsonVar defines --json.
 func jsonVar(flags *pflag.FlagSet, target *bool) {
 	flags.BoolVar(target, "json", false, "print the result as JSON")
+}
+
+// printAnswer runs print, which tells of a change that has been made. If that fails,
+// as on a closed pipe, the status is exitUnknown: any other would invite a second run.
+func printAnswer(print func() error) error {
+	surviveBrokenPipes()
+	if err := print(); err != nil {
+		return exitWith(exitUnknown, fmt.Errorf("it ran, but its answer is lost (%w); do not repeat it", err))
+	}
+	return nil
 }
 
 // printJSON writes value as one line.

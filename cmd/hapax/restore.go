@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -25,22 +24,19 @@ revisions go on from the Unix time in nanoseconds, so that none comes twice.`,
 		Example: "  hapax restore --data /var/lib/hapax/data monday.hapax",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			backup, size := cmd.InOrStdin(), int64(0)
-			if args[0] != "-" {
-				f, err := os.Open(args[0])
-				if err != nil {
-					return err
-				}
-				defer f.Close()
-				if info, err := f.Stat(); err == nil {
-					size = info.Size()
-				}
-				backup = f
+			backup, err := openInput(cmd.Context(), args[0])
+			if err != nil {
+				return err
 			}
-			bar := progress.Start(cmd.ErrOrStderr(), "restoring", size)
+			defer backup.Close()
+			bar := progress.Start(cmd.ErrOrStderr(), "restoring", backup.size)
 			summary, err := kvserver.Restore(cmd.Context(), flags.dir, io.TeeReader(backup, bar))
 			bar.Stop()
-			return flags.report(cmd.OutOrStdout(), "restored", summary, err)
+			report := func() error { return flags.report(cmd.OutOrStdout(), "restored", summary, err) }
+			if err != nil {
+				return report()
+			}
+			return printAnswer(report)
 		},
 	}
 	flags.define(cmd, "the data directory to make")

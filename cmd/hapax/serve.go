@@ -10,13 +10,13 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/terminal"
 	"github.com/hapax-rpc/hapax/drc"
+	"github.com/hapax-rpc/hapax/internal/sockerr"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/kvserver"
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -81,9 +81,10 @@ credentials' files again.`,
 
 func (s *serve) run(cmd *cobra.Command) (err error) {
 	hangups := catchHangups()
-	s.log, s.out = s.logs.logger(cmd.ErrOrStderr()), cmd.OutOrStdout()
+	s.log = s.logs.logger(cmd.ErrOrStderr())
+	s.out = s.logs.queue(cmd.OutOrStdout())
 	if s.capture.onStdout() {
-		s.out = cmd.ErrOrStderr()
+		s.out = s.logs.queue(cmd.ErrOrStderr())
 	}
 	if err := s.configure(cmd.Flags()); err != nil {
 		return err
@@ -174,7 +175,7 @@ func (s *serve) warnIfExposed(address netip.Addr) {
 
 func listenError(flag, address string, err error) error {
 	advice := "give a HOST:PORT of this machine"
-	if errors.Is(err, syscall.EADDRINUSE) {
+	if errors.Is(err, sockerr.EADDRINUSE) {
 		advice = "stop what is using the port, or choose another"
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {

@@ -41,7 +41,7 @@ func (s *serve) addFlags(cmd *cobra.Command) {
 	flags.BoolVar(&s.logCalls, "log-calls", false, "log a line for every call")
 	s.capture.add(cmd)
 
-	numberVar(flags, &s.cache.MaxEntries, "drc-entries", drc.DefaultMaxEntries, "most replies in the duplicate-request cache; 0 turns it off")
+	numberVar(flags, &s.cache.MaxEntries, "drc-entries", 0, "most replies in the duplicate-request cache; 0 turns it off (default: as many as --drc-bytes holds)")
 	sizeVar(flags, &s.cache.MaxBytes, "drc-bytes", drc.DefaultMaxBytes, "most bytes in the cache")
 	durationVar(flags, &s.cache.TTL, "drc-ttl", drc.DefaultTTL, "how long the cache keeps a reply after its last use")
 	choiceVar(cmd, &s.scope, "drc-scope", "whether the cache knows a client by address and port, or by host alone", "address", "host")
@@ -92,6 +92,7 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 	case s.rpc.MaxDatagramReply < minDatagramReply || s.rpc.MaxDatagramReply > maxDatagramReply:
 		return fmt.Errorf("--udp-max-reply must be %d to %d", minDatagramReply, maxDatagramReply)
 	}
+	s.fitToCgroup(flags)
 	s.spareDescriptors()
 	s.rpc.DisableGSO = !s.gso
 	if s.rpc.Poll == 0 {
@@ -100,17 +101,21 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 	if s.scope == "host" {
 		s.cache.Scope = drc.ScopeHost
 	}
-	if s.cache.MaxEntries > 0 {
+	if s.cache.MaxEntries > 0 || !flags.Changed("drc-entries") {
 		s.store.Cache = drc.New(s.cache)
 	}
-	s.rpc.Quick, s.rpc.Logger, s.store.Logger = true, s.log, s.log
-	if s.rpc.Allow, err = parseAllowed(s.allow); err != nil {
+	s.rpc.Quick = true
+	s.rpc.Logger = s.log
+	s.store.Logger = s.log
+	s.rpc.Allow, err = parseAllowed(s.allow)
+	if err != nil {
 		return err
 	}
 	if flags.Changed("allow") && len(s.rpc.Allow) == 0 {
 		return errors.New("--allow is empty; give a range such as 10.0.0.0/8")
 	}
-	if s.rpc.TLS, err = s.tls.serverConfig(); err != nil {
+	s.rpc.TLS, err = s.tls.serverConfig()
+	if err != nil {
 		return err
 	}
 	return s.configureCluster(flags)

@@ -44,7 +44,8 @@ func newStatsCommand() *cobra.Command {
 }
 
 func (s *statsCommand) run(cmd *cobra.Command, client *kvprog.Client) error {
-	out, tick := cmd.OutOrStdout(), time.Tick(s.interval)
+	out := cmd.OutOrStdout()
+	tick := time.Tick(s.interval)
 	var last reading
 	for n := 1; ; n++ {
 		stats, err := timed(cmd, &s.clientFlags, client.ServerStats)
@@ -85,7 +86,8 @@ type reading struct {
 func (last reading) next(stats kvprog.KVStats, at time.Time) reading {
 	r := reading{Epoch: stats.Epoch, Counters: map[string]uint64{}, Rates: map[string]float64{}, at: at}
 	for _, c := range stats.Counters {
-		r.names, r.Counters[c.Name] = append(r.names, c.Name), c.Value
+		r.names = append(r.names, c.Name)
+		r.Counters[c.Name] = c.Value
 		if before, ok := last.Counters[c.Name]; ok && last.Epoch == r.Epoch {
 			r.Rates[c.Name] = float64(int64(c.Value-before)) / at.Sub(last.at).Seconds()
 		}

@@ -2,11 +2,9 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -58,7 +56,8 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	options := trace.Options{Window: f.window}
 	if len(f.specs) > 0 {
-		if options.Spec, err = idl.Load(f.specs, f.specOptions); err != nil {
+		options.Spec, err = untilInterrupt(cmd.Context(), func() (*idl.Spec, error) { return idl.Load(f.specs, f.specOptions) })
+		if err != nil {
 			return err
 		}
 	}
@@ -84,42 +83,23 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) (err error) {
 }
 
 func readCapture(cmd *cobra.Command, name string, options trace.Options) (*trace.Report, error) {
-	in, size := cmd.InOrStdin(), int64(0)
+	in, err := openInput(cmd.Context(), name)
+	if err != nil {
+		return nil, err
+	}
+	defer in.Close()
 	if name == "-" {
 		name = "standard input"
-	} else {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err == nil {
-			size = info.Size()
-		}
-		in = file
 	}
 	screen := cmd.ErrOrStderr()
 	if options.Messages != nil && terminal.Is(cmd.OutOrStdout()) {
 		screen = io.Discard // the lines are progress enough
 	}
-	bar := progress.Start(screen, "reading", size)
+	bar := progress.Start(screen, "reading", in.size)
 	defer bar.Stop()
-	report, err := trace.Read(io.TeeReader(interruptible{cmd.Context(), in}, bar), options)
+	report, err := trace.Read(io.TeeReader(in, bar), options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return report, nil
-}
-
-// interruptible is a reader that fails once its context has ended.
-type interruptible struct {
-	ctx context.Context
-	in  io.Reader
-}
-
-func (r interruptible) Read(p []byte) (int, error) {
-	if r.ctx.Err() != nil {
-		return 0, errors.New("interrupted")
-	}
-	return r.in.Read(p)
 }

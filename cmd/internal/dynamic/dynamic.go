@@ -49,13 +49,23 @@ func decodeAll(types []*idl.Type, b []byte) ([]json.RawMessage, error) {
 	return values, nil
 }
 
-// EncodeArgs encodes the arguments of a call to proc, one JSON text for each.
+// Leftover returns how many bytes of b follow the result of a call to proc.
+func Leftover(proc *idl.Procedure, b []byte) int {
+	var d xdr.Decoder
+	d.Reset(b)
+	d.Borrow()
+	Decode(&d, proc.Result)
+	return len(d.Rest())
+}
+
+// EncodeArgs encodes the arguments of a call to target, one JSON text for each.
 // An error names the wrong value by its path.
-func EncodeArgs(proc *idl.Procedure, texts []string) ([]byte, error) {
+func EncodeArgs(target Target, texts []string) ([]byte, error) {
+	proc := target.Procedure
 	if len(texts) != len(proc.Args) {
 		return nil, fmt.Errorf("%s takes %s, and got %d", proc.Name, describeArgs(proc), len(texts))
 	}
-	var w writer
+	w := writer{constants: constants(target.Spec)}
 	for i, t := range proc.Args {
 		w.path = []string{"argument"}
 		if len(texts) > 1 {

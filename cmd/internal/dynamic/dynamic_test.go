@@ -77,7 +77,7 @@ func TestForms(t *testing.T) {
 			t.Errorf("%s %s: printed %s, %v; want %s", c.proc, c.wire, got, err, c.printed)
 		}
 		for _, text := range []string{c.printed, c.also} {
-			if got, err := EncodeArgs(proc, []string{text}); text != "" && (err != nil || !bytes.Equal(got, unhex(c.wire))) {
+			if got, err := EncodeArgs(Target{Procedure: proc}, []string{text}); text != "" && (err != nil || !bytes.Equal(got, unhex(c.wire))) {
 				t.Errorf("%s %s: encoded %x, %v; want %s", c.proc, text, got, err, c.wire)
 			}
 		}
@@ -114,7 +114,7 @@ func TestWrongArgumentsAreNamed(t *testing.T) {
 		{"PAINT", `{"red":""}`, "argument.color: missing"},
 		{"TWO_ARGS", `1|{"color":"RED"}`, "argument 2.red: missing"},
 	} {
-		_, err := EncodeArgs(procedure(t, c.proc), strings.Split(c.args, "|"))
+		_, err := EncodeArgs(Target{Procedure: procedure(t, c.proc)}, strings.Split(c.args, "|"))
 		if err == nil || !strings.HasPrefix(err.Error(), c.want) {
 			t.Errorf("%s %.40s: got %v, want %s", c.proc, c.args, err, c.want)
 		}
@@ -147,11 +147,11 @@ func TestListsAreLongButTreesAreNotDeep(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if again, err := EncodeArgs(node, []string{string(printed[0])}); err != nil || !bytes.Equal(again, wire) {
+	if again, err := EncodeArgs(Target{Procedure: node}, []string{string(printed[0])}); err != nil || !bytes.Equal(again, wire) {
 		t.Errorf("the list came back as %d bytes of %d: %v", len(again), len(wire), err)
 	}
 	deep := strings.Repeat(`{"n":1,"left":`, 5000) + "null" + strings.Repeat("}", 5000)
-	if _, err := EncodeArgs(procedure(t, "TREE"), []string{deep}); !errors.Is(err, xdr.ErrDepth) {
+	if _, err := EncodeArgs(Target{Procedure: procedure(t, "TREE")}, []string{deep}); !errors.Is(err, xdr.ErrDepth) {
 		t.Errorf("a deep tree: %v", err)
 	}
 }
@@ -180,6 +180,41 @@ func TestEachListedNameFindsItsTarget(t *testing.T) {
 	for i, name := range Names(all) {
 		if got, err := Find(all, name); err != nil || got != all[i] {
 			t.Errorf("%s: got %v, %v; want %v", name, got, err, all[i])
+		}
+	}
+}
+
+func TestAConstantStandsForItsNumber(t *testing.T) {
+	target, err := Find(targets(t, "../../../kvprog/kv.x"), "KV_SESSION_OPEN")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]string{"KV_MAX_SLOTS": "00000100", "KV_NOENT": "00000001", "KV_PROG": "20004b56", "KV_V3": "00000003"} {
+		if got, err := EncodeArgs(target, []string{`"` + name + `"`}); err != nil || !bytes.Equal(got, unhex(want)) {
+			t.Errorf("%s: encoded %x, %v; want %s", name, got, err, want)
+		}
+	}
+}
+
+func TestASlipGetsTheNearestName(t *testing.T) {
+	all := targets(t, "../../../kvprog/kv.x")
+	for _, c := range []struct{ proc, arg, want string }{
+		{"KV_GOT", "", "KV_GET"},
+		{"KV_APEPND", "", "KV_APPEND"},
+		{"append", "", "KV_APPEND"},
+		{"KV_V1.KV_PUTT", "", "KV_V1.KV_PUT"},
+		{"FROBNICATE", "", ""},
+		{"KV_SESSION_OPEN", `"KV_MAX_SLOT"`, "KV_MAX_SLOTS"},
+		{"KV_SESSION_OPEN", `"plenty"`, ""},
+		{"KV_PUT", `{"key":"k","vaule":""}`, "value"},
+		{"KV_CLERK_WRITE", `{"clerk":{"id":1,"seq":1,"ack":0},"write":{"op":"kv_op_none"}}`, "KV_OP_NONE"},
+	} {
+		target, err := Find(all, c.proc)
+		if err == nil {
+			_, err = EncodeArgs(target, []string{c.arg})
+		}
+		if _, got, _ := strings.Cut(err.Error(), "did you mean "); strings.TrimSuffix(got, "?") != c.want {
+			t.Errorf("%s %s: %v; want the suggestion %q", c.proc, c.arg, err, c.want)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 // A Target is a procedure, with the version and the program that it is in.
 type Target struct {
+	Spec      *idl.Spec
 	Program   *idl.Program
 	Version   *idl.Version
 	Procedure *idl.Procedure
@@ -29,7 +30,7 @@ func Targets(spec *idl.Spec) ([]Target, error) {
 	for _, program := range spec.Programs {
 		for _, version := range program.Versions {
 			for _, procedure := range version.Procedures {
-				all = append(all, Target{program, version, procedure})
+				all = append(all, Target{spec, program, version, procedure})
 			}
 		}
 	}
@@ -48,7 +49,8 @@ func Find(all []Target, name string) (Target, error) {
 		found = matching(all, parts, strings.EqualFold)
 	}
 	if len(found) == 0 {
-		return Target{}, fmt.Errorf("the spec has no procedure %q; leave out PROC to list those that it has", name)
+		advice := cmp.Or(suggest(name, spellings(all, len(parts))), "; leave out PROC to list those that it has")
+		return Target{}, fmt.Errorf("the spec has no procedure %q%s", name, advice)
 	}
 	newest := slices.MaxFunc(found, func(a, b Target) int { return cmp.Compare(a.Version.Number, b.Version.Number) })
 	for _, other := range found {
@@ -79,11 +81,21 @@ func matching(all []Target, parts []string, equal func(a, b string) bool) (found
 	return found
 }
 
+// forms returns the names of t with one, two and three parts.
+func forms(t Target) []string {
+	return []string{t.Procedure.Name, t.Version.Name + "." + t.Procedure.Name, t.String()}
+}
+
+// spellings returns each target's name with that many parts, or three at most.
+func spellings(all []Target, parts int) (names []string) {
+	for _, t := range all {
+		names = append(names, forms(t)[min(parts, 3)-1])
+	}
+	return names
+}
+
 // Names gives each target the shortest name that tells it from the others.
 func Names(all []Target) []string {
-	forms := func(t Target) []string {
-		return []string{t.Procedure.Name, t.Version.Name + "." + t.Procedure.Name, t.String()}
-	}
 	uses := map[string]int{}
 	for _, t := range all {
 		for _, form := range forms(t) {

@@ -75,7 +75,7 @@ func TestWhatItPrintsItAccepts(t *testing.T) {
 		if err != nil || !json.Valid(printed[0]) || terminal.Safe(string(printed[0])) != string(printed[0]) {
 			t.Fatalf("printed %q, %v", printed, err)
 		}
-		if again, err := EncodeArgs(proc, []string{string(printed[0])}); err != nil || !bytes.Equal(again, e.Bytes()) {
+		if again, err := EncodeArgs(Target{Procedure: proc}, []string{string(printed[0])}); err != nil || !bytes.Equal(again, e.Bytes()) {
 			t.Fatalf("%s\ncame back as %x, %v\nfrom %x", printed[0], again, err, e.Bytes())
 		}
 	})
@@ -101,7 +101,7 @@ func TestSamplesOfRealSpecsAreAccepted(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, typ := range spec.Types {
-			if _, err := EncodeArgs(&idl.Procedure{Args: []*idl.Type{typ}}, []string{string(Sample(typ))}); err != nil {
+			if _, err := EncodeArgs(Target{Procedure: &idl.Procedure{Args: []*idl.Type{typ}}}, []string{string(Sample(typ))}); err != nil {
 				t.Errorf("%s: %s: %v", name, typ.Name, err)
 			}
 		}
@@ -111,7 +111,7 @@ func TestSamplesOfRealSpecsAreAccepted(t *testing.T) {
 // settles demands that bytes which decode print as a text that stands for itself from then on.
 // The bytes themselves may change once: padding and the payload of a NaN are lost.
 func settles(t *testing.T, proc *idl.Procedure, printed json.RawMessage) {
-	wire, err := EncodeArgs(proc, []string{string(printed)})
+	wire, err := EncodeArgs(Target{Procedure: proc}, []string{string(printed)})
 	if err != nil {
 		t.Fatalf("%s: %v", printed, err)
 	}
@@ -122,7 +122,7 @@ func settles(t *testing.T, proc *idl.Procedure, printed json.RawMessage) {
 
 func FuzzXDR(f *testing.F) {
 	proc := procedure(f, "EVERYTHING")
-	seed, err := EncodeArgs(proc, []string{string(Sample(proc.Args[0]))})
+	seed, err := EncodeArgs(Target{Procedure: proc}, []string{string(Sample(proc.Args[0]))})
 	if err != nil {
 		f.Fatal(err)
 	}
@@ -141,7 +141,7 @@ func FuzzJSON(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, which uint8, text string) {
 		proc := all[int(which)%len(all)].Procedure
-		wire, err := EncodeArgs(proc, []string{text})
+		wire, err := EncodeArgs(Target{Procedure: proc}, []string{text})
 		if err != nil {
 			return
 		}

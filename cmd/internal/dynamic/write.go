@@ -3,6 +3,7 @@ package dynamic
 import (
 	"fmt"
 	"maps"
+	"math/big"
 	"slices"
 	"strings"
 
@@ -14,6 +15,8 @@ import (
 type writer struct {
 	e    xdr.Encoder
 	path []string // the steps to the value in hand, such as ".key" and "[2]"
+
+	constants map[string]*big.Int // the names that may stand for numbers
 }
 
 func (w *writer) fail(format string, args ...any) {
@@ -29,6 +32,12 @@ func (w *writer) fail(format string, args ...any) {
 }
 
 func (w *writer) want(what string, got any) { w.fail("want %s, not %s", what, describe(got)) }
+
+// wantOneOf is want for a place where one of names would do.
+func (w *writer) wantOneOf(what string, got any, names []string) {
+	typed, _ := got.(string)
+	w.fail("want %s, not %s%s", what, describe(got), suggest(typed, names))
+}
 
 // at runs write one step further along the path.
 func (w *writer) at(step string, write func()) {
@@ -112,7 +121,8 @@ func (w *writer) structure(t *idl.Type, v any) {
 			return
 		}
 		v = o[link.Name]
-		if w.e.Bool(v != nil); v == nil {
+		w.e.Bool(v != nil)
+		if v == nil {
 			return
 		}
 		w.path = append(w.path, "."+link.Name) // the enclosing step takes these off again
@@ -149,7 +159,9 @@ func (w *writer) object(name string, fields []*idl.Field, v any) object {
 	}
 	for _, key := range slices.Sorted(maps.Keys(o)) {
 		if !slices.Contains(names, key) {
-			w.at("."+brief(key), func() { w.fail("no such field; %s has %s", name, brief(strings.Join(names, ", "))) })
+			w.at("."+brief(key), func() {
+				w.fail("no such field; %s has %s%s", name, brief(strings.Join(names, ", ")), suggest(key, names))
+			})
 			break
 		}
 	}

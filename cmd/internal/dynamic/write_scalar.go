@@ -4,7 +4,9 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -66,7 +68,7 @@ func (w *writer) enum(t *idl.Type, v any) int64 {
 		}
 		names = append(names, value.Name)
 	}
-	w.want("one of "+brief(strings.Join(names, ", ")), v)
+	w.wantOneOf("one of "+brief(strings.Join(names, ", ")), v, names)
 	return 0
 }
 
@@ -89,27 +91,41 @@ func digits(v any) (text string, base int) {
 	return text, 10
 }
 
+// number is numeral, where a string may also be the name of a constant.
+func (w *writer) number(v any) string {
+	if n, ok := w.constants[numeral(v)]; ok {
+		return n.String()
+	}
+	return numeral(v)
+}
+
+func (w *writer) wantNumber(what string, got any) {
+	if w.e.Err() == nil { // only the first mistake is told, and the search is slow
+		w.wantOneOf(what, got, slices.Sorted(maps.Keys(w.constants)))
+	}
+}
+
 func (w *writer) signed(v any, bits int) int64 {
-	text, base := digits(v)
+	text, base := digits(w.number(v))
 	n, err := strconv.ParseInt(text, base, bits)
 	if err != nil {
 		least := int64(math.MinInt64) >> (64 - bits)
-		w.want(fmt.Sprintf("a whole number from %d to %d", least, ^least), v)
+		w.wantNumber(fmt.Sprintf("a whole number from %d to %d", least, ^least), v)
 	}
 	return n
 }
 
 func (w *writer) unsigned(v any, bits int) uint64 {
-	text, base := digits(v)
+	text, base := digits(w.number(v))
 	n, err := strconv.ParseUint(text, base, bits)
 	if err != nil {
-		w.want(fmt.Sprintf("a whole number from 0 to %d", uint64(math.MaxUint64)>>(64-bits)), v)
+		w.wantNumber(fmt.Sprintf("a whole number from 0 to %d", uint64(math.MaxUint64)>>(64-bits)), v)
 	}
 	return n
 }
 
 func (w *writer) float(v any, bits int) float64 {
-	f, err := strconv.ParseFloat(numeral(v), bits)
+	f, err := strconv.ParseFloat(w.number(v), bits)
 	if err != nil {
 		w.want(fmt.Sprintf(`a %d-bit floating-point number, "NaN", "Infinity" or "-Infinity"`, bits), v)
 	}
