@@ -24,7 +24,8 @@ func Listen(address string) (net.Listener, net.PacketConn, error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		packets, err := net.ListenUDP("udp"+family, (*net.UDPAddr)(stream.Addr().(*net.TCPAddr)))
+		port := stream.Addr().(*net.TCPAddr).Port
+		packets, err := net.ListenUDP("udp"+family, &net.UDPAddr{IP: want.IP, Port: port, Zone: want.Zone})
 		if err == nil {
 			return stream, packets, nil
 		}
