@@ -57,7 +57,8 @@ func (c *Cred) encode() (wire.Auth, error) {
 
 // decode reports whether a is a valid credential of a flavor that we know.
 func (c *Cred) decode(a *wire.Auth, gids *[maxGIDs]uint32) bool {
-	if *c = (Cred{Flavor: Flavor(a.Flavor)}); c.Flavor != AuthSys {
+	*c = Cred{Flavor: Flavor(a.Flavor)}
+	if c.Flavor != AuthSys {
 		return c.Flavor == AuthNone
 	}
 	var d xdr.Decoder

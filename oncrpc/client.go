@@ -2,146 +2,130 @@ package oncrpc
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/hapax-rpc/hapax/internal/wire"
-	"github.com/hapax-rpc/hapax/oncrpc/internal/datagram"
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
 // A Client calls one server, through one socket at a time. It is safe for
 // concurrent use, and calls do not wait for each other.
 type Client struct {
-	dialer           Dialer
-	network, address string
-	transport        Transport
-	cred             wire.Auth
-	invalid          error // what is wrong with the options
-
-	ctx    context.Context // it ends at Close
-	cancel context.CancelFunc
-	xid    atomic.Uint32
-	link   atomic.Pointer[link]
-	heard  atomic.Bool // the server has answered at least once
-
-	callers atomic.Int32 // goroutines in Call, answered or not
-	spare   sync.Pool    // of *pending
-
-	started, retransmissions, redials atomic.Uint64
-
-	mu        sync.Mutex
-	calls     map[uint32]*pending // by XID, until they are answered
-	attempt   *attempt            // nil unless one is under way
-	outage    context.Context     // it ends at the next new link
-	endOutage context.CancelFunc
+	*endpoint
+	cred      wire.Auth
+	resend    Resend
+	timer     *retransmitTimer
+	maxRecord int
+	invalid   error                                 // what is wrong with the options
+	send      func(context.Context, *Request) error // the interceptors, and then roundTrip
 }
+
+// A Request is one call, with its options and its outcome.
+type Request struct {
+	Proc Proc
+	Args []byte // the encoded arguments
+
+	// Cred, unless it is nil, takes the place of the Dialer's.
+	Cred *Cred
+
+	// Signer, unless it is nil, makes the credential, and may wrap arguments and results.
+	Signer Signer
+
+	// Resend takes the place of the Dialer's, unless it is ResendDefault.
+	Resend Resend
+
+	// OneWay sends one copy and waits for no reply. The call ends when the kernel has
+	// taken it, so nothing says whether it ran.
+	OneWay bool
+
+	// XID is set when the call is sent. An interceptor that passes a Request on a second
+	// time sends a copy of the same call, unless it first sets XID to zero.
+	XID uint32
+
+	// Sends is set to the number of copies that were sent.
+	Sends int
+
+	// Results is set to the encoded results. It is valid until the Request is used again.
+	Results []byte
+
+	buf []byte // the memory of Results
+}
+
+// An Interceptor stands between a caller and the wire. It may change the request, pass
+// it or others to next any number of times, or answer by itself. It must not keep the
+// request after it returns.
+type Interceptor func(ctx context.Context, r *Request, next func(context.Context, *Request) error) error
+
+// With returns a client whose calls pass through intercept, and then on to c. That
+// gives the calls of a generated client a credential or a policy of their own. The two
+// clients share their connection, their Stats and their Close.
+func (c *Client) With(intercept Interceptor) *Client {
+	if intercept == nil {
+		return c
+	}
+	derived := *c
+	derived.send = func(ctx context.Context, r *Request) error { return intercept(ctx, r, c.send) }
+	return &derived
+}
+
+// scratch is the memory of one Call.
+type scratch struct {
+	request Request
+	args    xdr.Encoder
+	results xdr.Decoder
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // Call makes a call and waits for its reply. args encodes the arguments, once, and
 // results decodes the results; either is nil for void. Both run on the caller's
 // goroutine, and what results borrows is valid only until it returns.
 //
-// The same bytes are sent again, with backoff and over a new connection if need be,
-// until a reply comes or ctx ends. Only what waiting cannot mend ends a call sooner:
-// a call or reply that is too large, a refusal of TLS, Close, or a server that has
-// never been reached and is not there.
+// While there is no reply, the same bytes are sent again as [Dialer.Resend] says, until
+// ctx ends. Only what waiting cannot mend ends a call sooner: a call or reply that is
+// too large, a refusal of TLS, Close, or a server that has never been reached and is
+// not there.
 //
 // The error is an [*Error] if the server answered with one. If it did not answer,
-// the error wraps [ErrNotSent] or [ErrUnanswered], and the cause. Any other error
-// means that the call ran and its results could not be decoded.
+// the error wraps [ErrNotSent] or [ErrUnanswered], and the cause. Any other error is an
+// interceptor's, or means that the call ran and its results could not be decoded.
 func (c *Client) Call(ctx context.Context, proc Proc, args func(*xdr.Encoder), results func(*xdr.Decoder)) error {
-	c.started.Add(1)
-	c.callers.Add(1)
-	defer c.callers.Add(-1)
-	p := c.newPending(proc)
-	defer c.spare.Put(p)
-	if err := c.encode(p, args); err != nil {
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	s.args.Reset(s.args.Bytes()[:0])
+	if args != nil {
+		args(&s.args)
+	}
+	if err := s.args.Err(); err != nil {
+		c.started.Add(1)
 		return fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
 
-	err := c.exchange(ctx, p)
-	if err == nil {
-		err = p.unreadable
+	r := &s.request
+	*r = Request{Proc: proc, Args: s.args.Bytes(), buf: r.buf}
+	if err := c.Do(ctx, r); err != nil || results == nil || r.OneWay {
+		return err
 	}
-	if counter, ok := ctx.Value(sendsKey{}).(*int); ok {
-		*counter += p.sends
-	}
-	switch {
-	case err != nil && p.sends == 0:
-		return fmt.Errorf("%w: %w", ErrNotSent, err)
-	case err != nil:
-		return fmt.Errorf("%w: %w", ErrUnanswered, err)
-	case !p.reply.OK():
-		return errorOf(&p.reply)
-	case results == nil:
-		return nil
-	}
-	p.results.Reset(p.reply.Results)
-	if results(&p.results); p.results.Err() != nil {
-		return fmt.Errorf("cannot decode the results: %w", p.results.Err())
+	s.results.Reset(r.Results)
+	results(&s.results)
+	if err := s.results.Err(); err != nil {
+		return fmt.Errorf("cannot decode the results: %w", err)
 	}
 	return nil
 }
 
-func (c *Client) encode(p *pending, args func(*xdr.Encoder)) error {
-	p.xid = c.xid.Add(1)
-	header := wire.Call{XID: p.xid, Program: p.proc.Program, Version: p.proc.Version, Procedure: p.proc.Procedure, Cred: c.cred}
-	p.call.Reset(p.call.Bytes()[:0])
-	if header.EncodeXDR(&p.call); args != nil {
-		args(&p.call)
-	}
-	limit := c.dialer.MaxRecord
-	if c.transport == UDP {
-		limit = datagram.MaxSize
-	}
-	if p.call.Len() > limit {
-		p.call.Fail(fmt.Errorf("%w: %d bytes, and the limit on %v is %d", ErrTooLarge, p.call.Len(), c.transport, limit))
-	}
-	return errors.Join(c.invalid, p.call.Err())
-}
-
-// deliver gives a message to the call that it answers. Anything else is late, or
-// was never meant for this client.
-func (c *Client) deliver(message []byte) {
-	reply, err := wire.ParseReply(message)
-	if err != nil {
-		return
-	}
-	if p := c.claim(reply.XID); p != nil {
-		c.heard.Store(true)
-		p.buf = append(p.buf[:0], reply.Results...)
-		p.reply, p.reply.Results, p.reply.Verf = reply, p.buf, wire.Auth{}
-		p.answered <- struct{}{}
-	}
-}
-
-// claim takes a call from those that wait. Whoever gets it must tell p.answered.
-func (c *Client) claim(xid uint32) *pending {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.calls[xid]
-	delete(c.calls, xid)
-	return p
-}
-
-func (c *Client) isShared() bool { return c.callers.Load() > 1 }
-
-func (c *Client) waiting() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.calls)
+// Do is Call for encoded arguments and results, with options for this call alone. Each
+// Do is a new call, even with a Request that has been used before.
+func (c *Client) Do(ctx context.Context, r *Request) error {
+	c.started.Add(1)
+	r.XID, r.Sends, r.Results = 0, 0, nil
+	return c.send(ctx, r)
 }
 
 // Close closes the socket and ends the calls in flight. It always returns nil.
 func (c *Client) Close() error {
-	c.cancel()
-	if l := c.link.Load(); l != nil {
-		l.fail(net.ErrClosed)
-	}
+	c.close()
 	return nil
 }
 
@@ -165,29 +149,4 @@ type sendsKey struct{}
 // A protocol needs this when a refusal speaks only for the copy that it answers.
 func CountSends(ctx context.Context, n *int) context.Context {
 	return context.WithValue(ctx, sendsKey{}, n)
-}
-
-// A pending is a call in flight.
-type pending struct {
-	proc        Proc
-	xid         uint32
-	call        xdr.Encoder
-	sends       int
-	sendsBefore int // over earlier links
-	timer       *time.Timer
-	answered    chan struct{}
-
-	unreadable error // the reply came, and is too large
-	reply      wire.Reply
-	buf        []byte
-	results    xdr.Decoder
-}
-
-func (c *Client) newPending(proc Proc) *pending {
-	p, ok := c.spare.Get().(*pending)
-	if !ok {
-		p = &pending{answered: make(chan struct{}, 1)}
-	}
-	p.proc, p.sends, p.unreadable = proc, 0, nil
-	return p
 }

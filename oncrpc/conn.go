@@ -63,7 +63,7 @@ func (s *Server) accept(socket net.Conn) {
 	c.changed.L, c.records.Max, c.reserving = &c.mu, s.limits.recordSize, make(chan struct{}, 1)
 	c.out.write, c.out.wrote = c.write, c.wrote
 	if c.raw != nil {
-		c.out.try = c.raw.TryWrite
+		c.out.try = func(b []byte) (int, error) { return c.raw.TryWrite(b, false) }
 	}
 	if c.peer.Transport != Unix && !s.allows(c.peer.Addr) || !s.track(c) {
 		socket.Close()

@@ -17,7 +17,8 @@ var (
 )
 
 // ErrTooLarge is the cause when a call does not fit a datagram, or a call or reply passes
-// [Dialer.MaxRecord].
+// [Dialer.MaxRecord]. It is also the cause when a server keeps closing the connection at a
+// large call, as servers do at their own limit.
 var ErrTooLarge = errors.New("message is too large")
 
 // ErrDrop is returned by a handler that has done nothing and wants no reply sent,

@@ -85,9 +85,9 @@ func (c *conn) handshake() {
 var errNoTLS = errors.New("cannot start TLS")
 
 // secure probes the server on behalf of p's program, and shakes hands.
-func (c *Client) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn, error) {
+func (e *endpoint) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn, error) {
 	defer context.AfterFunc(ctx, func() { socket.SetDeadline(longAgo) })()
-	probe := wire.Call{XID: c.xid.Add(1), Program: p.Program, Version: p.Version, Cred: wire.Auth{Flavor: authTLS}}
+	probe := wire.Call{XID: e.nextXID(), Program: p.Program, Version: p.Version, Cred: wire.Auth{Flavor: authTLS}}
 	message, _ := xdr.Append(nil, &probe)
 	if _, err := socket.Write(wire.AppendRecord(nil, message)); err != nil {
 		return nil, err
@@ -109,9 +109,9 @@ func (c *Client) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn,
 		return nil, fmt.Errorf("%w: the server does not offer it", errNoTLS)
 	}
 
-	config := forRPC(c.dialer.TLS)
+	config := forRPC(e.dialer.TLS)
 	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(c.address)
+		config.ServerName, _, _ = net.SplitHostPort(e.address)
 	}
 	secure := tls.Client(socket, config)
 	if err := secure.Handshake(); err != nil {
@@ -120,7 +120,7 @@ func (c *Client) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn,
 		}
 		return nil, fmt.Errorf("%w: %w", errNoTLS, err)
 	}
-	if secure.ConnectionState().NegotiatedProtocol != alpn {
+	if secure.ConnectionState().NegotiatedProtocol != alpn && !e.dialer.AllowNoALPN {
 		return nil, fmt.Errorf("%w: the server did not agree to the protocol %q", errNoTLS, alpn)
 	}
 	return secure, nil

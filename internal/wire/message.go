@@ -82,6 +82,9 @@ func (a *Auth) encode(e *xdr.Encoder) {
 // word returns the i-th 32-bit word of b.
 func word(b []byte, i int) uint32 { return binary.BigEndian.Uint32(b[4*i:]) }
 
+// IsReply reports whether msg begins as a reply does.
+func IsReply(msg []byte) bool { return len(msg) >= 8 && word(msg, 1) == typeReply }
+
 // A Call is a call message.
 type Call struct {
 	XID                         uint32
@@ -104,7 +107,8 @@ func (c *Call) Parse(msg []byte) (err error) {
 	case len(msg) < 24:
 		return ErrShort
 	}
-	if c.XID = word(msg, 0); word(msg, 2) != Version {
+	c.XID = word(msg, 0)
+	if word(msg, 2) != Version {
 		c.Program, c.Version, c.Procedure = 0, 0, 0
 		return ErrVersion
 	}
@@ -118,10 +122,23 @@ func (c *Call) Parse(msg []byte) (err error) {
 
 // EncodeXDR writes the header, and Args after it.
 func (c *Call) EncodeXDR(e *xdr.Encoder) {
+	c.EncodeSigned(e)
+	c.EncodeRest(e)
+}
+
+// SignedSize is the length of what a verifier may sign: from the XID through the credential.
+func (c *Call) SignedSize() int { return 32 + (len(c.Cred.Body)+3)&^3 }
+
+// EncodeSigned writes that part of the header.
+func (c *Call) EncodeSigned(e *xdr.Encoder) {
 	for _, w := range [...]uint32{c.XID, typeCall, Version, c.Program, c.Version, c.Procedure} {
 		e.Uint32(w)
 	}
 	c.Cred.encode(e)
+}
+
+// EncodeRest writes the verifier and Args.
+func (c *Call) EncodeRest(e *xdr.Encoder) {
 	c.Verf.encode(e)
 	e.FixedOpaque(c.Args)
 }
@@ -170,7 +187,8 @@ func ParseReply(msg []byte) (r Reply, err error) {
 	}
 	var d xdr.Decoder
 	d.Reset(msg)
-	switch r.Status = d.Uint32(); {
+	r.Status = d.Uint32()
+	switch {
 	case r.OK():
 		r.Results = d.Rest()
 	case r.hasVersions():
@@ -196,7 +214,8 @@ func (r *Reply) EncodeXDR(e *xdr.Encoder) {
 		e.Uint32(accepted)
 		r.Verf.encode(e)
 	}
-	switch e.Uint32(r.Status); {
+	e.Uint32(r.Status)
+	switch {
 	case r.OK():
 		e.FixedOpaque(r.Results)
 	case r.hasVersions():

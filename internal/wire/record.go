@@ -9,7 +9,10 @@ import (
 // MarkSize is the length of the mark before each fragment of a record (§11).
 const MarkSize = 4
 
-const lastFragment = 1 << 31
+const (
+	lastFragment = 1 << 31
+	xidSize      = 4
+)
 
 // ErrRecordTooLarge is wrapped by the error of a Splitter whose limit is passed.
 var ErrRecordTooLarge = errors.New("record is too large")
@@ -17,7 +20,12 @@ var ErrRecordTooLarge = errors.New("record is too large")
 // AppendRecord appends msg to dst as a record of one fragment, which is all that
 // libtirpc can read in its non-blocking mode.
 func AppendRecord(dst, msg []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(dst, lastFragment|uint32(len(msg))), msg...)
+	return append(AppendMark(dst, len(msg)), msg...)
+}
+
+// AppendMark appends what stands before such a record of length bytes.
+func AppendMark(dst []byte, length int) []byte {
+	return binary.BigEndian.AppendUint32(dst, lastFragment|uint32(length))
 }
 
 // ParseMark decodes the first MarkSize bytes of b.
@@ -32,11 +40,16 @@ func ParseMark(b []byte) (length int, last bool) {
 type Splitter struct {
 	Max int // the most bytes in a record, over all its fragments
 
+	// Grow, unless it is nil, replaces the memory of the unfinished record. It returns
+	// a copy of old that has room for size bytes.
+	Grow func(old []byte, size int) []byte
+
 	mark    [MarkSize]byte
 	marked  int  // bytes of mark that have arrived
 	missing int  // bytes of the current fragment that have not
 	last    bool // the current fragment ends the record
 	begun   bool
+	skip    bool // only the XID of this record is kept
 	record  []byte
 }
 
@@ -44,7 +57,7 @@ type Splitter struct {
 // and the rest of data. If data runs out first, it returns a nil record and keeps
 // what it has read. A record may be a part of data; if it is not, it is the
 // caller's to keep. After an error, rest is what follows the mark at fault, and
-// the stream cannot be read further.
+// the stream cannot be read further, unless [Splitter.Skip] is called.
 func (s *Splitter) Next(data []byte) (record, rest []byte, err error) {
 	if !s.begun && len(data) >= MarkSize {
 		n, last := ParseMark(data)
@@ -57,10 +70,12 @@ func (s *Splitter) Next(data []byte) (record, rest []byte, err error) {
 		if s.marked < MarkSize {
 			n := copy(s.mark[s.marked:], data)
 			data = data[n:]
-			if s.marked += n; s.marked < MarkSize {
+			s.marked += n
+			if s.marked < MarkSize {
 				break
 			}
-			if s.missing, s.last = ParseMark(s.mark[:]); s.missing > s.Max-len(s.record) {
+			s.missing, s.last = ParseMark(s.mark[:])
+			if s.missing > s.Max-len(s.record) && !s.skip {
 				size := int64(len(s.record)) + int64(s.missing)
 				return nil, data, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrRecordTooLarge, size, s.Max)
 			}
@@ -68,12 +83,14 @@ func (s *Splitter) Next(data []byte) (record, rest []byte, err error) {
 		n := min(s.missing, len(data))
 		s.keep(data[:n])
 		data = data[n:]
-		if s.missing -= n; s.missing > 0 {
+		s.missing -= n
+		if s.missing > 0 {
 			break
 		}
 		s.marked = 0
 		if s.last {
-			if record = s.record; record == nil {
+			record = s.record
+			if record == nil {
 				record = []byte{}
 			}
 			s.Reset()
@@ -86,14 +103,57 @@ func (s *Splitter) Next(data []byte) (record, rest []byte, err error) {
 // keep adds b to the record. Doubling keeps the copying linear, and the end of
 // the record, where it is known, keeps the last step from overshooting.
 func (s *Splitter) keep(b []byte) {
-	if need := len(s.record) + len(b); need > cap(s.record) {
-		end := s.Max
-		if s.last {
-			end = len(s.record) + s.missing
-		}
-		s.record = append(make([]byte, 0, min(2*need, end)), s.record...)
+	if s.skip {
+		b = b[:min(len(b), xidSize-len(s.record))]
 	}
-	s.record = append(s.record, b...)
+	if len(b) == 0 {
+		return
+	}
+	at := len(s.record)
+	need := at + len(b)
+	if need > cap(s.record) {
+		s.grow(max(need, min(2*need, s.Longest())))
+	}
+	s.record = s.record[:need]
+	if &s.record[at] != &b[0] { // or it was read into place
+		copy(s.record[at:], b)
+	}
+}
+
+func (s *Splitter) grow(size int) {
+	if s.Grow != nil {
+		s.record = s.Grow(s.record, size)
+	} else {
+		s.record = append(make([]byte, 0, size), s.record...)
+	}
+}
+
+// Longest returns the most bytes that the unfinished record can come to.
+func (s *Splitter) Longest() int {
+	if s.last && s.marked == MarkSize {
+		return len(s.record) + s.missing
+	}
+	return s.Max
+}
+
+// Space returns the place where the rest of the current fragment belongs, if that is at
+// least n bytes. What is read into it and then given to Next is not copied.
+func (s *Splitter) Space(n int) []byte {
+	if s.marked < MarkSize || s.missing < n || s.skip {
+		return nil
+	}
+	end := len(s.record) + s.missing
+	if end > cap(s.record) {
+		s.grow(max(end, min(2*len(s.record), s.Longest())))
+	}
+	return s.record[len(s.record):end]
+}
+
+// Skip lets the stream be read on after a record that is too large. That record is cut
+// short after its XID.
+func (s *Splitter) Skip() {
+	s.skip = true
+	s.record = s.record[:min(len(s.record), xidSize)]
 }
 
 // Begun reports whether s is in the middle of a record.
@@ -112,4 +172,4 @@ func (s *Splitter) Reuse(b []byte) {
 }
 
 // Reset drops the unfinished record. The next byte must begin a new one.
-func (s *Splitter) Reset() { *s = Splitter{Max: s.Max} }
+func (s *Splitter) Reset() { *s = Splitter{Max: s.Max, Grow: s.Grow} }

@@ -62,3 +62,20 @@ func (w *portableWriter) Flush() (err error) {
 	err, w.err = w.err, nil
 	return err
 }
+
+// PacketConn returns conn as a PacketConn. Each of its reads and writes must be one datagram.
+func PacketConn(conn net.Conn) net.PacketConn {
+	if packets, ok := conn.(net.PacketConn); ok {
+		return packets
+	}
+	return connected{conn}
+}
+
+type connected struct{ net.Conn }
+
+func (c connected) WriteTo(b []byte, _ net.Addr) (int, error) { return c.Write(b) }
+
+func (c connected) ReadFrom(b []byte) (int, net.Addr, error) {
+	n, err := c.Read(b)
+	return n, c.RemoteAddr(), err
+}

@@ -5,6 +5,7 @@ package poll
 import (
 	"errors"
 	"net"
+	"time"
 )
 
 // A Stream exists only on Linux.
@@ -13,8 +14,8 @@ type Stream struct{}
 // NewStream returns nil, so nothing else in this file is ever called.
 func NewStream(net.Conn) *Stream { return nil }
 
-func (*Stream) TryRead([]byte) (int, error)  { return 0, errors.ErrUnsupported }
-func (*Stream) TryWrite([]byte) (int, error) { return 0, errors.ErrUnsupported }
+func (*Stream) TryRead([]byte) (int, error)        { return 0, errors.ErrUnsupported }
+func (*Stream) TryWrite([]byte, bool) (int, error) { return 0, errors.ErrUnsupported }
 
 // A Set exists only on Linux.
 type Set struct{}
@@ -27,3 +28,7 @@ func (*Set) Wait() error              { return errors.ErrUnsupported }
 func (*Set) Ready() []int32           { return nil }
 func (*Set) Interrupt()               {}
 func (*Set) Close()                   {}
+
+// Silence knows nothing here, so a dead connection is left to keep-alive probes and to
+// the system's own limit on retransmissions.
+func Silence(*net.TCPConn) (silence time.Duration, pending bool) { return 0, false }

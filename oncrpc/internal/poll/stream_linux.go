@@ -39,15 +39,19 @@ func NewStream(conn net.Conn) *Stream {
 
 // TryRead reads what has arrived, which may be nothing.
 func (s *Stream) TryRead(b []byte) (int, error) {
-	n, err := s.read.do(s.raw, b)
-	if n == 0 && s.read.errno == 0 && err == nil {
-		return 0, io.EOF
-	}
-	return n, err
+	return s.read.do(s.raw, b, 0)
 }
 
-// TryWrite writes as much as the kernel takes, which may be nothing.
-func (s *Stream) TryWrite(b []byte) (int, error) { return s.write.do(s.raw, b) }
+// TryWrite writes as much as the kernel takes, which may be nothing. With more set,
+// the kernel expects the next write at once, and sends no short segment before it.
+func (s *Stream) TryWrite(b []byte, more bool) (int, error) {
+	if more {
+		return s.write.do(s.raw, b, unix.MSG_MORE)
+	}
+	return s.write.do(s.raw, b, 0)
+}
+
+const neverWait = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 
 // A transfer is a system call with its arguments and results. A closure made for
 // each call would allocate.
@@ -55,6 +59,7 @@ type transfer struct {
 	name  string
 	call  func(fd uintptr)
 	buf   []byte
+	flags uintptr
 	n     uintptr
 	errno syscall.Errno
 }
@@ -64,21 +69,29 @@ func (t *transfer) init(name string, trap uintptr) {
 	t.call = func(fd uintptr) {
 		// The call cannot block, so the scheduler need not hear of it.
 		t.n, _, t.errno = unix.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(t.buf))),
-			uintptr(len(t.buf)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+			uintptr(len(t.buf)), neverWait|t.flags, 0, 0)
 	}
 }
 
-func (t *transfer) do(raw syscall.RawConn, b []byte) (int, error) {
-	t.buf = b
+func (t *transfer) do(raw syscall.RawConn, b []byte, flags uintptr) (int, error) {
+	t.buf, t.flags = b, flags
 	err := raw.Control(t.call)
 	t.buf = nil
-	switch {
-	case err != nil:
+	if err != nil {
 		return 0, err
-	case t.errno == unix.EAGAIN || t.errno == unix.EINTR:
-		return 0, nil
-	case t.errno != 0:
-		return 0, os.NewSyscallError(t.name, t.errno)
 	}
-	return int(t.n), nil
+	return outcome(t.name, int(t.n), t.errno)
+}
+
+// outcome gives a read's or a write's result as Go has it.
+func outcome(name string, n int, errno syscall.Errno) (int, error) {
+	switch {
+	case errno == unix.EAGAIN || errno == unix.EINTR:
+		return 0, nil
+	case errno != 0:
+		return 0, os.NewSyscallError(name, errno)
+	case n == 0:
+		return 0, io.EOF
+	}
+	return n, nil
 }
