@@ -3,8 +3,10 @@ package kvserver
 import (
 	"context"
 	"crypto/tls"
+	"maps"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/cluster"
+	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 )
 
 // A Cluster says where the nodes of a cluster are. In a [Config] it makes the
@@ -58,4 +60,12 @@ func (c Cluster) Add(ctx context.Context, name, address string) error {
 // rest would have no quorum. Its errors are as for [Cluster.Add].
 func (c Cluster) Remove(ctx context.Context, name string) error {
 	return cluster.Peers(c).Remove(ctx, name)
+}
+
+// openNode starts the back end of a server that is in a cluster.
+func (c *Config) openNode() (store.Backend, error) {
+	return cluster.Open(cluster.Config{
+		Peers: cluster.Peers{Addresses: maps.Clone(c.Cluster.Addresses), TLS: c.Cluster.TLS},
+		Name:  c.Node, Dir: c.Dir, ElectionTimeout: c.ElectionTimeout, SnapshotAfter: c.SnapshotAfter, Logger: c.Logger,
+	})
 }

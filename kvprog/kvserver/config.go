@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"maps"
 	"math"
 	"time"
 
 	"github.com/hapax-rpc/hapax/drc"
-	"github.com/hapax-rpc/hapax/kvprog/internal/cluster"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 )
@@ -50,6 +48,10 @@ type Config struct {
 	// [DefaultMaxBytesInMemory] in memory, and no bound but the disk's with a Dir.
 	MaxBytes int64
 
+	// MaxMemory is like MaxBytes, but also counts the 128 bytes or so that each key
+	// takes in memory. Zero means no bound. It has no effect with a Dir.
+	MaxMemory int64
+
 	// MaxClerks and MaxSessions bound the clients that are remembered. At the
 	// bound, a newcomer gets KV_UNAVAILABLE.
 	MaxClerks, MaxSessions int
@@ -80,12 +82,9 @@ type Config struct {
 func (c *Config) openBackend() (store.Backend, error) {
 	switch {
 	case c.Dir == "":
-		return store.NewMemory(), nil
+		return store.NewMemory(uint64(c.MaxMemory)), nil
 	case c.Node != "":
-		return cluster.Open(cluster.Config{
-			Peers: cluster.Peers{Addresses: maps.Clone(c.Cluster.Addresses), TLS: c.Cluster.TLS},
-			Name:  c.Node, Dir: c.Dir, ElectionTimeout: c.ElectionTimeout, SnapshotAfter: c.SnapshotAfter, Logger: c.Logger,
-		})
+		return c.openNode()
 	}
 	return store.OpenDurable(c.Dir, store.Options{Logger: c.Logger})
 }
@@ -97,7 +96,7 @@ func (c *Config) resolve() error {
 		return errors.New("the lease must be between 1ms and 49 days")
 	case c.IDBatch < 0 || int64(c.IDBatch) > math.MaxUint32:
 		return errors.New("a batch must have between 1 and 4294967295 ids")
-	case c.MaxBytes < 0 || c.MaxReplyBytes < 0 || c.MaxClerks < 0 || c.MaxSessions < 0 || c.SnapshotAfter < 0:
+	case c.MaxBytes < 0 || c.MaxMemory < 0 || c.MaxReplyBytes < 0 || c.MaxClerks < 0 || c.MaxSessions < 0 || c.SnapshotAfter < 0:
 		return errors.New("a limit cannot be negative")
 	case (c.Node != "") != (len(c.Cluster.Addresses) > 0) || c.Node != "" && c.Dir == "":
 		return errors.New("a node needs its name, its cluster's addresses and a data directory")

@@ -1,5 +1,25 @@
 package kvserver
 
+import (
+	"context"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+func (r *responder) KVStats(_ context.Context, call *oncrpc.Call) (kvprog.KVStats, error) {
+	r.detach(call) // it may look at the disk, but must answer in an overloaded server too
+	stats := kvprog.KVStats{Epoch: r.server.epoch}
+	for _, c := range r.server.Counters() {
+		stats.Counters = append(stats.Counters, kvprog.KVCounter{Name: c.Name, Value: c.Value})
+	}
+	return stats, nil
+}
+
 // A Counter is one of the figures that KV_STATS reports.
 type Counter struct {
 	Name  string
@@ -21,6 +41,8 @@ func (s *Server) Counters() []Counter {
 		gauge("revision", kept.Revision, "The revision of the latest change."),
 		total("writes", kept.Writes, "Writes that changed a key."),
 		total("syncs", kept.Syncs, "Groups of writes synced to disk."),
+		total("sync_time_ms", uint64(kept.SyncTime.Milliseconds()), "Time spent writing and syncing those groups, in milliseconds."),
+		gauge("disk_bytes", s.disk.of(s.config.Dir), "Summed sizes of the files in the data directory."),
 
 		gauge("clerks", kept.Clerks, "Clerks that are remembered."),
 		gauge("sessions", kept.Sessions, "Open sessions."),
@@ -50,6 +72,34 @@ func (s *Server) Counters() []Counter {
 		gauge("raft_applied_index", kept.Applied, "The last entry with commands that this node has run."),
 		gauge("raft_snapshot_index", kept.Raft.SnapshotIndex, "The last entry that this node's snapshot covers."),
 	)
+}
+
+// A diskUsage measures a directory once a second at most, however often it is asked.
+type diskUsage struct {
+	mu       sync.Mutex
+	measured time.Time
+	bytes    uint64
+}
+
+func (u *diskUsage) of(dir string) uint64 {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if dir == "" || time.Since(u.measured) < time.Second {
+		return u.bytes
+	}
+	u.bytes = 0
+	// Files come and go meanwhile, so an error only leaves one out.
+	fs.WalkDir(os.DirFS(dir), ".", func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil {
+			u.bytes += uint64(info.Size())
+		}
+		return nil
+	})
+	u.measured = time.Now()
+	return u.bytes
 }
 
 func oneIf(condition bool) uint64 {

@@ -38,10 +38,18 @@ func (b *idBatch) refill(last uint64, n uint32) uint64 {
 	return b.given
 }
 
+func (r *responder) KVNextID(ctx context.Context, call *oncrpc.Call) (kvprog.KVIDResult, error) {
+	id, status := r.nextID(ctx, call)
+	return kvprog.KVIDResult{Status: noted(call, status), ID: id}, nil
+}
+
 // nextID returns an id above all that were handed out before the call came.
 func (r *responder) nextID(ctx context.Context, call *oncrpc.Call) (uint64, kvprog.KVStatus) {
-	view := r.view(ctx, call)
-	if view == nil {
+	if !r.detach(call) {
+		return 0, kvprog.KV_UNAVAILABLE
+	}
+	view, err := r.server.backend.Read(ctx)
+	if err != nil {
 		return 0, kvprog.KV_UNAVAILABLE
 	}
 	reserved := view.LastID()

@@ -5,6 +5,20 @@
 // repeated write: version 1 by its XID, in a [drc.Cache]; version 2 by a
 // clerk's sequence number; version 3 by a session's. With a data directory, a
 // write and its stored reply reach the disk together, before the reply is sent.
+//
+// # The route of a PUT
+//
+//  1. serve.go: [Server.ServeRPC] passes version 1 through the cache, and respond
+//     has the generated stub decode the call.
+//  2. write.go: KVPut makes a command. The method write detaches the call from the
+//     goroutine that reads the sockets, and commit hands the command to the back end.
+//  3. ../internal/store/durable.go: Commit queues the command for the committer's
+//     goroutine and sleeps. The committer applies a group of commands, and flushes it.
+//  4. ../internal/machine/apply.go: Apply and write decide what the command does.
+//  5. ../internal/store/disk.go: Put adds the change to a batch, and Flush syncs that
+//     batch and shows it to readers. The committer then wakes the call.
+//
+// In memory, steps 3 and 5 are ../internal/store/memory.go, and no goroutine changes.
 package kvserver
 
 import (
@@ -26,6 +40,7 @@ type Server struct {
 	backend store.Backend
 	epoch   uint64
 	ids     idBatch
+	disk    diskUsage
 
 	v1         oncrpc.Handler // behind the cache
 	responders sync.Pool
@@ -68,15 +83,6 @@ func (s *Server) Register(rpc *oncrpc.Server) {
 	for version := uint32(kvprog.KV_V1); version <= kvprog.KV_V3; version++ {
 		rpc.Handle(kvprog.KV_PROG, version, s)
 	}
-}
-
-// ServeRPC answers a call to any of the three versions. Use it in place of
-// [Server.Register] to put middleware in front of the server.
-func (s *Server) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
-	if call.Proc.Version == kvprog.KV_V1 {
-		return s.v1.ServeRPC(ctx, call)
-	}
-	return s.respond(ctx, call)
 }
 
 // Failed is closed when the store meets an error that it cannot survive, such

@@ -50,8 +50,8 @@ func TestUnknownCommandIsAnError(t *testing.T) {
 func TestEntrySizeIsTheEncodedSize(t *testing.T) {
 	for n := range 9 {
 		encoded, err := xdr.Append(nil, &kvprog.KVResult{Entry: kvprog.KVEntry{Value: make([]byte, n)}})
-		if err != nil || len(encoded) != entrySize(n) {
-			t.Errorf("entrySize(%d) = %d; the result takes %d bytes, %v", n, entrySize(n), len(encoded), err)
+		if err != nil || len(encoded) != ReplySize(n) {
+			t.Errorf("ReplySize(%d) = %d; the result takes %d bytes, %v", n, ReplySize(n), len(encoded), err)
 		}
 	}
 }

@@ -10,7 +10,6 @@ package machine
 
 import (
 	"encoding/binary"
-	"fmt"
 
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/xdr"
@@ -20,19 +19,22 @@ import (
 // to its sequence table. All that one command tells it must become final
 // together, with the machine's [Marks]. It copies whatever it keeps.
 type Storage interface {
-	// Stat describes a key. A missing key has revision 0. The three methods
-	// that follow are called only for the key of the latest Stat.
-	Stat(key string) (Info, error)
+	// Find returns a key's place, and describes the key. A missing one has revision 0.
+	Find(key string) (Place, Info, error)
 	// AppendValue appends to dst the value of a key that exists.
-	AppendValue(dst []byte, key string) ([]byte, error)
-	Put(key string, info Info, value []byte)
-	Delete(key string)
+	AppendValue(dst []byte, at Place, key string) ([]byte, error)
+	Put(at Place, key string, info Info, value []byte)
+	Delete(at Place, key string)
 
 	SaveClient(ClientID, Client)
 	SaveSlot(id ClientID, index uint32, s Slot)
 	DeleteClient(ClientID)
 	DeleteSlot(id ClientID, index uint32)
 }
+
+// A Place is a [Storage]'s own note of where a key is, or would go, which saves it
+// a second look-up. It is good until the key is changed or the command ends.
+type Place any
 
 // Info is an [Entry] without the bytes of its value. It is small enough to travel
 // in registers.
@@ -83,36 +85,21 @@ func (m *Machine) Usage() Usage { return m.usage }
 // SetApplied records the place of the last command in a replicated log.
 func (m *Machine) SetApplied(index uint64) { m.usage.Applied = index }
 
-// Apply runs c and fills in r, whose Value's memory it reuses. It keeps no
-// reference to either. After an error the machine must not be used again.
-func (m *Machine) Apply(c *Command, r *Result) error {
-	*r = Result{Value: r.Value[:0]}
-	var status kvprog.KVStatus
-	var err error
-	switch c.Kind {
-	case WRITE:
-		status, err = m.write(c, r, kvprog.KV_MAX_VALUE)
-	case NUMBERED_WRITE:
-		status, err = m.numberedWrite(c, r)
-	case RENEW:
-		if m.hear(c) == nil {
-			status = kvprog.KV_BADSESSION
-		}
-	case OPEN:
-		status = m.open(c)
-	case CLOSE:
-		status = m.close(c.Client)
-	case RESERVE_IDS:
-		m.usage.ID += uint64(c.Count)
-		r.Number = m.usage.ID
-	case TICK:
-		m.tick(c.Keeper)
-	default:
-		err = fmt.Errorf("command of unknown kind %d", c.Kind)
-	}
-	r.Status = int32(status)
-	return err
+// NoRoom is the status of a command whose reply would be longer than its Room. The
+// command has changed nothing, and the result's Number is the room that it needs.
+// Nodes send it to each other; a client is never told it.
+const NoRoom kvprog.KVStatus = 10
+
+// needsRoom refuses a command whose reply would carry a value of n bytes.
+func (r *Result) needsRoom(n int) kvprog.KVStatus {
+	r.Number = uint64(ReplySize(n))
+	return NoRoom
 }
+
+// ReplySize is the length of a kv_result of KV_OK with a value of n bytes.
+func ReplySize(n int) int { return 4 + 8 + opaqueSize(n) }
+
+func opaqueSize(n int) int { return 4 + (n+3)&^3 }
 
 // Settles reports whether a status is KV_OK or a verdict, and so uses up its
 // sequence number.

@@ -70,9 +70,9 @@ enum origin {
 
 /* The answer to a command. */
 struct result {
-	int            status; /* a kv_status */
+	int            status; /* a kv_status; but 10 says that the command lacked room */
 	origin         origin;
-	unsigned hyper number; /* a write's revision, the last id reserved, or the room that KV_USE_TCP lacked */
+	unsigned hyper number; /* a write's revision, the last id reserved, or the room that is needed */
 	opaque         value<1048576>;
 };
 

@@ -300,9 +300,9 @@ func (v Origin) SizeXDR() int {
 //
 // The answer to a command.
 type Result struct {
-	Status int32 // a kv_status
+	Status int32 // a kv_status; but 10 says that the command lacked room
 	Origin Origin
-	Number uint64 // a write's revision, the last id reserved, or the room that KV_USE_TCP lacked
+	Number uint64 // a write's revision, the last id reserved, or the room that is needed
 	Value  []byte
 }
 

@@ -58,7 +58,7 @@ func (m *Machine) replay(c *Command, last *Slot, r *Result) kvprog.KVStatus {
 		return kvprog.KV_FALSE_RETRY
 	case last.Acked:
 		return kvprog.KV_STALE
-	case status == kvprog.KV_OK && entrySize(len(last.Value)) > int(c.Room):
+	case status == kvprog.KV_OK && ReplySize(len(last.Value)) > int(c.Room):
 		return r.needsRoom(len(last.Value))
 	}
 	m.usage.Replays++

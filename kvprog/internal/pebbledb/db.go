@@ -33,15 +33,27 @@ type Options struct {
 	Logger  *slog.Logger
 	FS      vfs.FS // nil means the real disk
 
+	// Advice says what to do about damage. Empty means to restore a backup.
+	Advice string
+
 	// Tune, if set, may change the sizes and filters that Pebble is given.
 	Tune func(*pebble.Options)
 }
 
 // Damaged sets and returns the failure that says that the disk cannot be trusted.
 func (o Options) Damaged(err error) error {
-	cause, _, _ := strings.Cut(err.Error(), "\n")
-	return o.Failure.Set(fmt.Errorf("the data directory %s is damaged or unreadable: %s; "+
-		"check the disk and the permissions, or restore a backup into a new directory", o.Dir, cause))
+	return o.Failure.Set(fmt.Errorf("the data directory %s is damaged or unreadable: %w; "+
+		"check the disk and the permissions, or %s", o.Dir, firstLine{err}, cmp.Or(o.Advice, "restore a backup into a new directory")))
+}
+
+// firstLine shortens an error of Pebble's, which may go on to a dump of its state.
+type firstLine struct{ error }
+
+func (e firstLine) Unwrap() error { return e.error }
+
+func (e firstLine) Error() string {
+	line, _, _ := strings.Cut(e.error.Error(), "\n")
+	return line
 }
 
 // A Mode is a way to open a database.

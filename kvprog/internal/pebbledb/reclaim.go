@@ -1,7 +1,9 @@
 package pebbledb
 
 import (
+	"bytes"
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -9,50 +11,51 @@ import (
 // Pebble drops deleted data when later writes push the deletion down to it, which
 // in a quiet database is never. So the database compacts what it is told is deleted.
 const (
-	reclaimDelay = 5 * time.Second // lets a burst of deletions share one compaction
+	reclaimDelay = 3 * time.Second // lets a burst of deletions share one compaction
 	minGarbage   = 1 << 20
 	// maxRewrite is the most bytes that a compaction may rewrite for each that it frees.
 	maxRewrite = 8
 )
 
-// garbage is so many deleted bytes, whose keys lie from first to last.
-type garbage struct {
-	first, last string
-	bytes       uint64
+// Garbage is so many deleted bytes, whose keys lie from First to Last.
+type Garbage struct {
+	First, Last []byte
+	Bytes       uint64
 }
 
-func (g *garbage) add(more garbage) {
-	if g.bytes == 0 {
-		*g = more
-		return
+// Add adds n bytes, whose keys lie from first to last. It copies the keys.
+func (g *Garbage) Add(first, last []byte, n uint64) {
+	if g.Bytes == 0 || bytes.Compare(first, g.First) < 0 {
+		g.First = append(g.First[:0], first...)
 	}
-	g.first = min(g.first, more.first)
-	g.last = max(g.last, more.last)
-	g.bytes += more.bytes
+	if g.Bytes == 0 || bytes.Compare(last, g.Last) > 0 {
+		g.Last = append(g.Last[:0], last...)
+	}
+	g.Bytes += n
 }
 
 // A reclaimer has a goroutine only while there is garbage to look at.
 type reclaimer struct {
 	mu      sync.Mutex
-	fresh   garbage            // not yet looked at
+	fresh   Garbage            // not yet looked at
 	cancel  context.CancelFunc // nil while there is no goroutine
 	stopped bool
 	running sync.WaitGroup
 
-	waiting garbage // too little to be worth a compaction so far
+	waiting Garbage // too little to be worth a compaction so far
 }
 
-// Reclaim tells db that committed batches have deleted about so many bytes, with
+// Reclaim tells db that committed batches have deleted about n bytes, with
 // keys from first to last. Their space is freed in the background, a few seconds
 // later, once it is a megabyte and an eighth of what those keys' range takes.
-func (db *DB) Reclaim(first, last []byte, bytes uint64) {
+func (db *DB) Reclaim(first, last []byte, n uint64) {
 	r := &db.reclaimer
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if bytes == 0 || r.stopped {
+	if n == 0 || r.stopped {
 		return
 	}
-	r.fresh.add(garbage{string(first), string(last), bytes})
+	r.fresh.Add(first, last, n)
 	if r.cancel == nil {
 		ctx, cancel := context.WithCancel(context.Background())
 		r.cancel = cancel
@@ -69,12 +72,12 @@ func (db *DB) reclaim(ctx context.Context) {
 			return
 		}
 		fresh := r.take()
-		if fresh.bytes == 0 {
+		if fresh.Bytes == 0 {
 			return
 		}
-		r.waiting.add(fresh)
+		r.waiting.Add(fresh.First, fresh.Last, fresh.Bytes)
 		if db.compact(ctx, r.waiting) {
-			r.waiting = garbage{}
+			r.waiting = Garbage{}
 		} else {
 			db.compact(ctx, fresh) // it may be dense, though the whole is not
 		}
@@ -82,12 +85,12 @@ func (db *DB) reclaim(ctx context.Context) {
 }
 
 // take returns the fresh garbage. If there is none, the goroutine must end.
-func (r *reclaimer) take() garbage {
+func (r *reclaimer) take() Garbage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	fresh := r.fresh
-	r.fresh = garbage{}
-	if fresh.bytes == 0 {
+	r.fresh = Garbage{}
+	if fresh.Bytes == 0 {
 		r.cancel()
 		r.cancel = nil
 	}
@@ -95,10 +98,10 @@ func (r *reclaimer) take() garbage {
 }
 
 // compact frees g if that is worth the work. Pebble reports its errors to the Failure.
-func (db *DB) compact(ctx context.Context, g garbage) bool {
-	start, end := []byte(g.first), []byte(g.last+"\x00")
+func (db *DB) compact(ctx context.Context, g Garbage) bool {
+	start, end := g.First, slices.Concat(g.Last, []byte{0})
 	size, err := db.EstimateDiskUsage(start, end)
-	if err != nil || g.bytes < max(minGarbage, size/maxRewrite) {
+	if err != nil || g.Bytes < max(minGarbage, size/maxRewrite) {
 		return false
 	}
 	// In pieces, so that the compactions which writes wait for can come between.

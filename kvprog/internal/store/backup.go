@@ -38,9 +38,14 @@ func Backup(ctx context.Context, path string, o Options, w io.Writer) (marks mac
 	case !readOnly:
 		return marks, err
 	}
-	err = dir.read(func(db pebble.Reader, m *machine.Machine, _ map[string]string) error {
+	err = dir.read(func(db pebble.Reader, m *machine.Machine, labels map[string]string) error {
 		marks = m.Usage().Marks
-		return dir.writeBackup(w, db)
+		own := func(w io.Writer) error { return dir.writeBackup(w, db) }
+		if o.Complete == nil {
+			return own(w)
+		}
+		marks, err = o.Complete(labels, marks, own, w)
+		return err
 	})
 	return marks, err
 }
@@ -53,6 +58,10 @@ func Backup(ctx context.Context, path string, o Options, w io.Writer) (marks mac
 func Restore(ctx context.Context, path string, o Options, from io.Reader) (marks machine.Marks, err error) {
 	dir := newDirectory(path, o)
 	_, absent := dir.fs.Stat(dir.path)
+	handOver := func() error { return nil }
+	if dir.fs == vfs.Default {
+		handOver = planHandOver(dir.path)
+	}
 	_, err = dir.claim(func(found condition) error {
 		if found == occupied {
 			return fmt.Errorf("%s already holds a store: restore into a new or empty directory", dir.path)
@@ -74,11 +83,17 @@ func Restore(ctx context.Context, path string, o Options, from io.Reader) (marks
 			return err
 		}
 		lifted, now := marks, uint64(max(time.Now().UnixNano(), 0))
-		lifted.Revision, lifted.ID, lifted.Applied = max(marks.Revision, now), max(marks.ID, now), 0
+		lifted.Revision = max(marks.Revision, now)
+		lifted.ID = max(marks.ID, now)
+		lifted.Applied = 0
 		return l.setMarks(lifted)
 	})
 	if err == nil {
-		return marks, dir.held.Close()
+		defer dir.held.Close()
+		if err := handOver(); err != nil {
+			return marks, fmt.Errorf("%s is restored, but still belongs to root (%w): give it to the server's user", dir.path, err)
+		}
+		return marks, nil
 	}
 
 	if found, _ := dir.inspect(); found == halfRestored {

@@ -32,6 +32,10 @@ const (
 	formatLine = "hapax data directory, format %d\n"
 )
 
+// DirectoryFormat is the newest format that a directory may have. One is made in
+// format 1, and only a cluster's node raises it.
+const DirectoryFormat = 2
+
 // errInUse says that another process has the directory.
 var errInUse = errors.New("is in use")
 
@@ -52,11 +56,15 @@ type directory struct {
 	failure *pebbledb.Failure
 	held    io.Closer // the lock
 
+	advice       string
 	memTableSize uint64
 }
 
 func newDirectory(path string, o Options) *directory {
-	d := &directory{fs: o.FS, path: path, log: cmp.Or(o.Logger, slog.Default()), failure: pebbledb.NewFailure(), memTableSize: o.MemTableSize}
+	d := &directory{
+		fs: o.FS, path: path, log: cmp.Or(o.Logger, slog.Default()), failure: pebbledb.NewFailure(),
+		advice: o.Advice, memTableSize: o.MemTableSize,
+	}
 	if d.fs == nil {
 		d.fs = vfs.Default
 		// Within one process, Pebble tells locks apart by their names.
@@ -71,7 +79,7 @@ func (d *directory) join(name string) string { return d.fs.PathJoin(d.path, name
 
 // pebbleOptions are those of every database in the directory.
 func (d *directory) pebbleOptions() pebbledb.Options {
-	return pebbledb.Options{Dir: d.path, Failure: d.failure, Logger: d.log, FS: d.fs}
+	return pebbledb.Options{Dir: d.path, Failure: d.failure, Logger: d.log, FS: d.fs, Advice: d.advice}
 }
 
 func (d *directory) openDatabase(name string, mode pebbledb.Mode) (*pebbledb.DB, error) {
@@ -108,7 +116,8 @@ func (d *directory) inspect() (condition, error) {
 	case err != nil:
 		return 0, fmt.Errorf("cannot use %s as a data directory: %w", d.path, err)
 	case slices.Contains(names, formatFile):
-		return occupied, d.checkFormat()
+		_, err := d.format()
+		return occupied, err
 	case slices.Contains(names, restoringFile):
 		return halfRestored, nil
 	case slices.Contains(names, creatingFile):
@@ -125,21 +134,23 @@ func (d *directory) inspect() (condition, error) {
 	return vacant, nil
 }
 
-func (d *directory) checkFormat() error {
+// format returns the directory's format, if it is one that we read.
+func (d *directory) format() (uint64, error) {
 	f, err := d.fs.Open(d.join(formatFile))
 	if err != nil {
-		return d.failToRead(err)
+		return 0, d.failToRead(err)
 	}
 	defer f.Close()
 	var format uint64
 	if _, err := fmt.Fscanf(io.LimitReader(f, 256), strings.TrimSpace(formatLine), &format); err != nil || format == 0 {
-		return fmt.Errorf("%s is not a hapax data directory, or is damaged: its %s file is not ours", d.path, formatFile)
+		return 0, fmt.Errorf("%s is not a hapax data directory, or is damaged: its %s file is not ours; "+
+			"name another directory, or %s", d.path, formatFile, cmp.Or(d.advice, "restore a backup into a new one"))
 	}
-	if format > machine.FORMAT {
-		return fmt.Errorf("the data directory %s has format %d, and this hapax reads up to format %d: use a newer hapax",
-			d.path, format, machine.FORMAT)
+	if format > DirectoryFormat {
+		return 0, fmt.Errorf("the data directory %s has format %d, and this hapax reads up to format %d: use a newer hapax",
+			d.path, format, DirectoryFormat)
 	}
-	return nil
+	return format, nil
 }
 
 // claim makes the directory if need be and locks it, provided that accept has

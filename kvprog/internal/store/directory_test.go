@@ -53,7 +53,7 @@ func TestRefusedDirectoryIsLeftAsItWas(t *testing.T) {
 			check(os.WriteFile(filepath.Join(dir, "thesis.tex"), []byte("years of work"), 0o600))
 		}, `not a hapax data directory, and holds "thesis.tex"`},
 		{"another program's FORMAT", setFormat("7\n"), "not a hapax data directory"},
-		{"newer format", setFormat("hapax data directory, format 2\n"), "has format 2"},
+		{"newer format", setFormat("hapax data directory, format 99\n"), "has format 99"},
 		{"no FORMAT", removeAll(formatFile), "FORMAT file is missing"},
 		{"no database", removeAll("store-1"), "damaged"},
 		{"no manifest", removeAll("store-1/MANIFEST-*"), "damaged"},

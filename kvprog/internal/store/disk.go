@@ -1,33 +1,29 @@
 package store
 
 import (
-	"cmp"
-	"fmt"
-	"log/slog"
 	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 	"github.com/hapax-rpc/hapax/kvprog/internal/record"
+	"github.com/hapax-rpc/hapax/xdr"
 )
 
-// Options are the optional parts of opening a data directory.
-type Options struct {
-	Logger *slog.Logger
-
-	// FS and MemTableSize let a test simulate a disk, and keep it busy.
-	FS           vfs.FS
-	MemTableSize uint64
-
-	// Accept may refuse a directory by its labels and marks, before anything in
-	// it is changed. A new directory has no labels, and zero marks.
-	Accept func(labels map[string]string, marks machine.Marks) error
-}
+const (
+	// maxBatchBytes is where a batch is cut, to bound its memory.
+	maxBatchBytes = 2 << 20
+	// maxKnownBytes bounds tables.known, in which a key costs knownOverhead more
+	// than its length.
+	maxKnownBytes = 16 << 20
+	knownOverhead = 96
+	// recordOverhead is about what a record takes on disk beyond the user's bytes.
+	recordOverhead = 48
+)
 
 // A Disk is a machine whose state is in a data directory. One goroutine at a
 // time may change or close it; Snapshot, Stats and Failure are for any.
@@ -36,7 +32,7 @@ type Disk struct {
 	tables  *tables
 	machine *machine.Machine
 	labels  map[string]string
-	saved   machine.Marks // as the database has them
+	flushed machine.Usage // as of the last Flush
 
 	stopBackups func()
 	retiring    sync.WaitGroup // old generations that snapshots still use
@@ -48,96 +44,8 @@ type Disk struct {
 	stats  Stats
 }
 
-// OpenDisk opens a data directory, or makes one. A directory that it refuses is
-// left as it was.
-func OpenDisk(path string, o Options) (*Disk, error) {
-	accept := o.Accept
-	if accept == nil {
-		accept = func(map[string]string, machine.Marks) error { return nil }
-	}
-	dir := newDirectory(path, o)
-	found, err := dir.claim(func(found condition) error {
-		switch found {
-		case halfRestored:
-			return fmt.Errorf("a restore into %s has not finished: wait for it, or run it again", dir.path)
-		case vacant:
-			return accept(nil, machine.Marks{})
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	if found == occupied {
-		// Opening to write changes files, so first see whether all is well.
-		err = dir.read(func(_ pebble.Reader, m *machine.Machine, labels map[string]string) error {
-			return accept(labels, m.Usage().Marks)
-		})
-	} else {
-		err = dir.initialize(creatingFile, func(l *loader) error { return l.setMarks(machine.Marks{}) })
-	}
-	d := &Disk{dir: dir, stopBackups: func() {}}
-	if err == nil {
-		err = d.start()
-	}
-	if err != nil {
-		dir.held.Close()
-		return nil, err
-	}
-	return d, nil
-}
-
-// read shows the store to use, without changing a file.
-func (d *directory) read(use func(db pebble.Reader, m *machine.Machine, labels map[string]string) error) error {
-	name, err := d.current()
-	if err != nil {
-		return err
-	}
-	db, err := d.openDatabase(name, pebbledb.ReadOnly)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	m, labels, err := loadState(db, nil)
-	if err != nil {
-		return d.failToRead(err)
-	}
-	return use(db, m, labels)
-}
-
-func (d *Disk) start() error {
-	name, err := d.dir.current()
-	if err != nil {
-		return err
-	}
-	// The generation's name must be on the disk before the older ones go.
-	if err := pebbledb.SyncDir(d.dir.fs, d.dir.path); err != nil {
-		return err
-	}
-	if err := d.dir.sweep(name); err != nil {
-		return err
-	}
-	return d.switchTo(name)
-}
-
-func (d *Disk) switchTo(generation string) error {
-	db, err := d.dir.openDatabase(generation, pebbledb.ReadWrite)
-	if err != nil {
-		return err
-	}
-	t := newTables(db)
-	m, labels, err := loadState(db, t)
-	if err != nil {
-		return d.dir.failToRead(err)
-	}
-	t.unknown = m.Usage().Keys
-	d.tables, d.machine, d.labels, d.saved = t, m, labels, m.Usage().Marks
-	d.publish(d.newSnapshot())
-	return nil
-}
-
-// Apply runs a command. What it does is not seen or kept until Flush.
+// Apply runs a command. The machine makes its changes through the tables, below,
+// and they are not seen or kept until Flush.
 func (d *Disk) Apply(c *machine.Command, r *machine.Result) error {
 	if err := d.dir.failure.Err(); err != nil {
 		return err
@@ -146,6 +54,191 @@ func (d *Disk) Apply(c *machine.Command, r *machine.Result) error {
 		return d.dir.failToRead(err)
 	}
 	return nil
+}
+
+// tables is the [machine.Storage] of a [Disk]. It gathers changes in a batch.
+// Its places are knownKeys.
+type tables struct {
+	db    *pebbledb.DB
+	batch *pebble.Batch
+	round uint64 // counts the batches, from 1
+
+	// known has every key in the batch, which the database does not show yet.
+	// It keeps them afterwards, to save the next write to the key a look-up.
+	known      map[string]*knownKey
+	knownBytes int
+	unknown    uint64 // the live keys that are not in known
+
+	freed pebbledb.Garbage // by the batch
+
+	key   []byte
+	value xdr.Encoder
+}
+
+type knownKey struct {
+	machine.Info
+	round uint64 // the batch that last wrote it
+	end   int    // where in that batch its record ends
+}
+
+func newTables(db *pebbledb.DB) *tables {
+	return &tables{db: db, batch: db.NewBatch(), round: 1, known: map[string]*knownKey{}}
+}
+
+func (t *tables) Find(key string) (machine.Place, machine.Info, error) {
+	if k := t.known[key]; k != nil {
+		return k, k.Info, nil
+	}
+	k := new(knownKey)
+	if t.unknown > 0 {
+		t.key = record.EntryKey(t.key[:0], key)
+		err := readEntry(t.db, t.key, func(e machine.Entry) {
+			k.Info = e.Info()
+			t.unknown--
+		})
+		if err != nil {
+			return nil, machine.Info{}, err
+		}
+	}
+	t.known[strings.Clone(key)] = k
+	t.knownBytes += len(key) + knownOverhead
+	return k, k.Info, nil
+}
+
+func (t *tables) AppendValue(dst []byte, at machine.Place, key string) ([]byte, error) {
+	if k := at.(*knownKey); k.round == t.round {
+		start := k.end - (k.Size+3)&^3 // the padded value ends the record
+		return append(dst, t.batch.Repr()[start:][:k.Size]...), nil
+	}
+	t.key = record.EntryKey(t.key[:0], key)
+	err := readEntry(t.db, t.key, func(e machine.Entry) { dst = append(dst, e.Value...) })
+	return dst, err
+}
+
+func (t *tables) Put(at machine.Place, key string, info machine.Info, value []byte) {
+	e := info.Entry(value)
+	e.EncodeXDR(t.newValue())
+	t.set(record.EntryKey(t.key[:0], key))
+	k := at.(*knownKey)
+	if info.Size < k.Size/2 { // values that only vary are left to Pebble's own compactions
+		t.freed.Add(t.key, t.key, uint64(k.Size-info.Size))
+	}
+	*k = knownKey{info, t.round, t.batch.Len()}
+}
+
+func (t *tables) Delete(at machine.Place, key string) {
+	t.delete(record.EntryKey(t.key[:0], key))
+	k := at.(*knownKey)
+	t.freed.Add(t.key, t.key, uint64(len(key)+k.Size+recordOverhead))
+	*k = knownKey{}
+}
+
+func (t *tables) SaveClient(id machine.ClientID, c machine.Client) {
+	c.EncodeXDR(t.newValue())
+	t.set(record.ClientKey(t.key[:0], id))
+}
+
+func (t *tables) SaveSlot(id machine.ClientID, index uint32, s machine.Slot) {
+	s.EncodeXDR(t.newValue())
+	t.set(record.SlotKey(t.key[:0], id, index))
+}
+
+func (t *tables) saveMarks(m machine.Marks) {
+	m.EncodeXDR(t.newValue())
+	t.set(append(t.key[:0], record.MarksTag))
+}
+
+func (t *tables) DeleteClient(id machine.ClientID) { t.delete(record.ClientKey(t.key[:0], id)) }
+
+func (t *tables) DeleteSlot(id machine.ClientID, index uint32) {
+	t.delete(record.SlotKey(t.key[:0], id, index))
+}
+
+// newValue starts the value that set will write.
+func (t *tables) newValue() *xdr.Encoder {
+	t.value.Reset(t.value.Bytes()[:0])
+	return &t.value
+}
+
+// A batch without an index takes whatever it is given: set and delete cannot fail.
+
+func (t *tables) set(key []byte) {
+	t.key = key
+	t.batch.Set(key, t.value.Bytes(), nil)
+}
+
+func (t *tables) delete(key []byte) {
+	t.key = key
+	t.batch.Delete(key, nil)
+}
+
+// Full reports whether the batch is so large that it is time to Flush.
+func (d *Disk) Full() bool { return d.tables.batch.Len() >= maxBatchBytes }
+
+// Flush writes all that has changed as one atomic batch, and then shows it to
+// readers. Without sync, a power cut may take the latest batches, each as a whole.
+func (d *Disk) Flush(sync bool) error {
+	t, usage := d.tables, d.machine.Usage()
+	if usage.Marks != d.flushed.Marks {
+		t.saveMarks(usage.Marks)
+	}
+	repliesFreed := d.flushed.ReplyBytes - min(usage.ReplyBytes, d.flushed.ReplyBytes)
+	d.flushed = usage
+
+	var next *Snapshot
+	if !t.batch.Empty() {
+		if err := t.commit(sync); err != nil {
+			return err
+		}
+		next = d.newSnapshot()
+	}
+	t.db.Reclaim([]byte{record.ClientTag}, []byte{record.ClientTag + 1}, repliesFreed)
+	t.trim()
+	d.publish(next)
+	return d.dir.failure.Err()
+}
+
+// commit writes the batch to the database, and begins the next.
+func (t *tables) commit(sync bool) error {
+	full := t.batch
+	t.batch = t.db.NewBatch()
+	t.round++
+	if err := t.db.Commit(full, sync); err != nil {
+		return err
+	}
+	t.db.Reclaim(t.freed.First, t.freed.Last, t.freed.Bytes)
+	t.freed = pebbledb.Garbage{}
+	return nil
+}
+
+// trim forgets keys at random until known fits. The batch must be empty.
+func (t *tables) trim() {
+	for key, k := range t.known {
+		if t.knownBytes <= maxKnownBytes {
+			return
+		}
+		if k.Revision != 0 {
+			t.unknown++
+		}
+		delete(t.known, key)
+		t.knownBytes -= len(key) + knownOverhead
+	}
+}
+
+// publish shows readers the counters, and next unless it is nil.
+func (d *Disk) publish(next *Snapshot) {
+	var old *Snapshot
+	d.mu.Lock()
+	d.stats.Usage = d.machine.Usage()
+	d.stats.Syncs, d.stats.SyncTime = d.tables.db.Syncs()
+	d.finalRevision.Store(d.stats.Revision)
+	if next != nil {
+		old, d.latest = d.latest, next
+	}
+	d.mu.Unlock()
+	if old != nil {
+		old.Release()
+	}
 }
 
 // SetApplied records the place of the last command in a replicated log, in the
@@ -161,44 +254,3 @@ func (d *Disk) SetLabel(name, value string) {
 
 // Labels returns all that SetLabel has set.
 func (d *Disk) Labels() map[string]string { return maps.Clone(d.labels) }
-
-// Full reports whether the batch is so large that it is time to Flush.
-func (d *Disk) Full() bool { return d.tables.batch.Len() >= maxBatchBytes }
-
-// Flush writes all that has changed as one atomic batch, and then shows it to
-// readers. Without sync, a power cut may take the latest batches, each as a whole.
-func (d *Disk) Flush(sync bool) error {
-	if marks := d.machine.Usage().Marks; marks != d.saved {
-		d.tables.saveMarks(marks)
-		d.saved = marks
-	}
-	var next *Snapshot
-	if !d.tables.batch.Empty() {
-		if err := d.tables.db.Commit(d.tables.cut(), sync); err != nil {
-			return err
-		}
-		next = d.newSnapshot()
-	}
-	d.tables.trim()
-	d.publish(next)
-	return d.dir.failure.Err()
-}
-
-// Failure tells of an error that has stopped the store.
-func (d *Disk) Failure() *pebbledb.Failure { return d.dir.failure }
-
-// PebbleOptions are for another database in the same directory, whose failure is the store's.
-func (d *Disk) PebbleOptions() pebbledb.Options { return d.dir.pebbleOptions() }
-
-// Close waits for every snapshot to be released, and frees the directory.
-func (d *Disk) Close() error {
-	d.stopBackups()
-	d.mu.Lock()
-	last := d.latest
-	d.latest = nil
-	d.mu.Unlock()
-	last.Release()
-
-	d.retiring.Wait()
-	return cmp.Or(d.tables.db.Close(), d.dir.held.Close())
-}

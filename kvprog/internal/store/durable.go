@@ -53,7 +53,8 @@ func OpenDurable(path string, o Options) (*Durable, error) {
 	return d, nil
 }
 
-// Commit implements [Backend]. A sync cannot be called off, so it ignores ctx.
+// Commit implements [Backend]. This is where a command changes goroutine: the caller
+// sleeps while commitGroups runs it. A sync cannot be called off, so it ignores ctx.
 func (d *Durable) Commit(_ context.Context, c *machine.Command, r *machine.Result) error {
 	final := d.disk.finalRevision.Load()
 	req := requests.Get().(*request)
@@ -75,12 +76,14 @@ func (d *Durable) join(r *request) error {
 	if err := d.Failure().Err(); err != nil || d.closed {
 		return cmp.Or(err, errClosed)
 	}
-	if d.waiting = append(d.waiting, r); len(d.waiting) == 1 {
+	d.waiting = append(d.waiting, r)
+	if len(d.waiting) == 1 {
 		d.wake <- struct{}{} // never blocks: the last group's token went before that group did
 	}
 	return nil
 }
 
+// commitGroups is the committer, the one goroutine that changes the disk.
 func (d *Durable) commitGroups() {
 	defer close(d.stopped)
 	var group []*request
@@ -91,7 +94,8 @@ func (d *Durable) commitGroups() {
 			for _, r := range rest[:n] {
 				r.done <- err
 			}
-			if rest = rest[n:]; len(rest) > 0 {
+			rest = rest[n:]
+			if len(rest) > 0 {
 				runtime.Gosched() // so that those large results are sent before more are made
 			}
 		}

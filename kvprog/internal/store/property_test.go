@@ -105,7 +105,7 @@ type subject struct {
 }
 
 func memorySubject(t *testing.T, _ *rand.Rand) subject {
-	m := NewMemory()
+	m := NewMemory(0)
 	return subject{
 		func(c *machine.Command, r *machine.Result) error { return m.Commit(t.Context(), c, r) },
 		func() (View, Stats) { stats := m.Stats(); return must(m.Read(t.Context())), stats },

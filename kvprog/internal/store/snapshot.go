@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync/atomic"
 
+	"github.com/hapax-rpc/hapax/internal/bufpool"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 	"github.com/hapax-rpc/hapax/kvprog/internal/record"
@@ -27,25 +28,9 @@ type Snapshot struct {
 }
 
 func (d *Disk) newSnapshot() *Snapshot {
-	s := &Snapshot{Marks: d.saved, dir: d.dir, state: d.tables.db.NewSnapshot()}
+	s := &Snapshot{Marks: d.flushed.Marks, dir: d.dir, state: d.tables.db.NewSnapshot()}
 	s.users.Store(1)
 	return s
-}
-
-// publish shows readers the counters, and next unless it is nil.
-func (d *Disk) publish(next *Snapshot) {
-	var old *Snapshot
-	d.mu.Lock()
-	d.stats.Usage = d.machine.Usage()
-	d.stats.Syncs, d.stats.SyncTime = d.tables.db.Syncs()
-	d.finalRevision.Store(d.stats.Revision)
-	if next != nil {
-		old, d.latest = d.latest, next
-	}
-	d.mu.Unlock()
-	if old != nil {
-		old.Release()
-	}
 }
 
 // Snapshot returns the state as of the last Flush. It does not wait.
@@ -74,8 +59,9 @@ func (s *Snapshot) Get(dst []byte, key string, limit int) (_ []byte, info machin
 	readers <- struct{}{}
 	defer func() { <-readers }()
 	err := readEntry(s.state, record.EntryKey(make([]byte, 0, 1+len(key)), key), func(e machine.Entry) {
-		if info = e.Info(); info.Size <= limit {
-			dst = append(dst, e.Value...)
+		info = e.Info()
+		if info.Size <= limit {
+			dst = append(bufpool.Grow(dst, info.Size), e.Value...)
 		}
 	})
 	if err != nil {

@@ -3,15 +3,47 @@ package machine
 import (
 	"fmt"
 
+	"github.com/hapax-rpc/hapax/internal/bufpool"
 	"github.com/hapax-rpc/hapax/kvprog"
 )
+
+// Apply runs c and fills in r, whose Value it reuses or returns to bufpool. It keeps no
+// reference to either. After an error the machine must not be used again.
+func (m *Machine) Apply(c *Command, r *Result) error {
+	*r = Result{Value: r.Value[:0]}
+	var status kvprog.KVStatus
+	var err error
+	switch c.Kind {
+	case WRITE:
+		status, err = m.write(c, r, kvprog.KV_MAX_VALUE)
+	case NUMBERED_WRITE:
+		status, err = m.numberedWrite(c, r)
+	case RENEW:
+		if m.hear(c) == nil {
+			status = kvprog.KV_BADSESSION
+		}
+	case OPEN:
+		status = m.open(c)
+	case CLOSE:
+		status = m.close(c.Client)
+	case RESERVE_IDS:
+		m.usage.ID += uint64(c.Count)
+		r.Number = m.usage.ID
+	case TICK:
+		m.tick(c.Keeper)
+	default:
+		err = fmt.Errorf("command of unknown kind %d", c.Kind)
+	}
+	r.Status = int32(status)
+	return err
+}
 
 // write runs c's write, unless it gets a verdict or its reply does not fit.
 // replyLimit is the longest value that the reply may carry and still be stored.
 func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStatus, error) {
 	w := &c.Write
 	op := kvprog.KVOp(w.Op)
-	if entrySize(0) > int(c.Room) {
+	if ReplySize(0) > int(c.Room) {
 		return r.needsRoom(0), nil
 	}
 	if op == kvprog.KV_OP_NONE {
@@ -20,7 +52,7 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 	if w.Key == "" {
 		return kvprog.KV_INVAL, nil
 	}
-	old, err := m.storage.Stat(w.Key)
+	at, old, err := m.storage.Find(w.Key)
 	if err != nil {
 		return 0, err
 	}
@@ -32,7 +64,7 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 	case kvprog.KV_OP_APPEND:
 		kept = old.Size
 	case kvprog.KV_OP_DELETE:
-		return m.delete(w.Key, old, r), nil
+		return m.delete(at, w.Key, old, r), nil
 	case kvprog.KV_OP_CREATE:
 		if old.Created && old.Verifier == number(&w.Verifier) {
 			r.Number, r.Origin = old.Revision, REPLAYED
@@ -58,13 +90,15 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 		return kvprog.KV_TOOBIG, nil
 	case growth > 0 && uint64(growth) > headroom(c.Limits.Bytes, m.usage.Bytes), uint64(kept) > replyLimit:
 		return kvprog.KV_NOSPACE, nil
-	case entrySize(kept) > int(c.Room):
+	case ReplySize(kept) > int(c.Room):
 		return r.needsRoom(kept), nil
 	}
 
 	value := w.Value
 	if kept > 0 {
-		if value, err = m.storage.AppendValue(r.Value, w.Key); err != nil {
+		r.Value = bufpool.Grow(r.Value, kept+len(w.Value))
+		value, err = m.storage.AppendValue(r.Value, at, w.Key)
+		if err != nil {
 			return 0, err
 		}
 		value = append(value, w.Value...)
@@ -75,18 +109,18 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 	}
 	m.usage.Bytes += uint64(growth)
 	r.Number = m.nextRevision()
-	m.storage.Put(w.Key, Info{Revision: r.Number, Size: len(value), Created: op == kvprog.KV_OP_CREATE, Verifier: number(&w.Verifier)}, value)
+	m.storage.Put(at, w.Key, Info{Revision: r.Number, Size: len(value), Created: op == kvprog.KV_OP_CREATE, Verifier: number(&w.Verifier)}, value)
 	return kvprog.KV_OK, nil
 }
 
-func (m *Machine) delete(key string, old Info, r *Result) kvprog.KVStatus {
+func (m *Machine) delete(at Place, key string, old Info, r *Result) kvprog.KVStatus {
 	if old.Revision == 0 {
 		return kvprog.KV_NOENT
 	}
 	m.usage.Keys--
 	m.usage.Bytes -= uint64(len(key) + old.Size)
 	r.Number = m.nextRevision()
-	m.storage.Delete(key)
+	m.storage.Delete(at, key)
 	return kvprog.KV_OK
 }
 
