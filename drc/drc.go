@@ -98,7 +98,11 @@ func (h *handler) ServeRPC(ctx context.Context, call *oncrpc.Call) (err error) {
 
 	start := call.Reply.Len()
 	err = oncrpc.ErrSystem // stands if the handler never returns, perhaps with its work half done
-	defer func() { h.cache.finish(owner, call, k, answerOf(call, start, err)) }()
+	defer func() {
+		var answer reply
+		answer.results, answer.err = answerOf(call, start, err)
+		h.cache.finish(owner, call, k, &answer)
+	}()
 	return h.next.ServeRPC(ctx, call)
 }
 
@@ -171,10 +175,10 @@ func (c *Cache) lookUp(owner *client, k key, now tick) (stored reply, found bool
 }
 
 // finish stores the answer to a running call, and gives it to the copies that wait.
-func (c *Cache) finish(owner *client, call *oncrpc.Call, k key, answer reply) {
+func (c *Cache) finish(owner *client, call *oncrpc.Call, k key, answer *reply) {
 	kept := answer
 	if !answer.isShort() {
-		kept = answer.clone(c.config.MaxBytes - leastBytes)
+		kept = new(answer.clone(c.config.MaxBytes - leastBytes))
 	}
 	now := c.clock.at(call.Now())
 

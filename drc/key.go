@@ -29,6 +29,10 @@ func addressOf(peer *oncrpc.Peer, scope Scope) address {
 }
 
 func (a address) hash() uint64 {
+	if a.host.Is4() {
+		host := a.host.As4()
+		return mix(uint64(binary.BigEndian.Uint32(host[:])), a.rest)
+	}
 	host := a.host.As16()
 	return mix(binary.BigEndian.Uint64(host[:8])+binary.BigEndian.Uint64(host[8:]), a.rest)
 }

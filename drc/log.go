@@ -87,7 +87,7 @@ func (l *log) bytes() int {
 
 // add stores a reply. If it is not short, the log takes over its buffer. The caller
 // has expired the entries that are a TTL old.
-func (l *log) add(k key, r reply, now tick) {
+func (l *log) add(k key, r *reply, now tick) {
 	if l.live == 0 {
 		l.reset(1, k.xid, now)
 	}
@@ -100,7 +100,7 @@ func (l *log) add(k key, r reply, now tick) {
 // renew makes an entry the most recently used, and returns its reply.
 func (l *log) renew(position uint64, now tick) reply {
 	e := l.at(position)
-	l.append(e.key(), l.replyOf(e), now)
+	l.append(e.key(), new(l.replyOf(e)), now)
 	l.take(position)
 	l.tidy()
 	return l.replyOf(l.at(l.tail - 1))
@@ -117,7 +117,7 @@ func pageShiftFor(entries int) uint8 {
 	return uint8(min(max(bits.Len(uint(entries/8)), 1), 7))
 }
 
-func (l *log) append(k key, r reply, now tick) {
+func (l *log) append(k key, r *reply, now tick) {
 	if l.tail&(l.pageSize()-1) == 0 {
 		l.addPage()
 	}
@@ -127,7 +127,7 @@ func (l *log) append(k key, r reply, now tick) {
 		kind = uint32(copy(e.reply[:], r.results) / 4)
 	} else {
 		binary.LittleEndian.PutUint64(e.reply[:], l.long.next)
-		l.long.push(r)
+		l.long.push(*r)
 		l.longBytes += cap(r.results)
 	}
 	l.newest = max(l.newest, now) // calls bring the time from their several readers
@@ -253,7 +253,7 @@ func (l *log) rewrite() {
 	l.reset(old.live, old.at(old.head).xid, old.oldest)
 	for old.live > 0 {
 		e := old.at(old.head)
-		l.append(e.key(), old.replyOf(e), old.oldest)
+		l.append(e.key(), new(old.replyOf(e)), old.oldest)
 		old.take(old.head)
 	}
 }

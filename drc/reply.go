@@ -15,37 +15,37 @@ type reply struct {
 
 // answerOf returns what the server will send for a handler that began writing at
 // start and returned err. The results are borrowed from the call.
-func answerOf(call *oncrpc.Call, start int, err error) reply {
+func answerOf(call *oncrpc.Call, start int, err error) ([]byte, error) {
 	if err == nil && call.Reply.Err() == nil {
-		return reply{results: call.Reply.Bytes()[start:]}
+		return call.Reply.Bytes()[start:], nil
 	}
 	if refusal, ok := errors.AsType[*oncrpc.Error](err); ok {
-		return reply{err: refusal}
+		return nil, refusal
 	}
 	if errors.Is(err, oncrpc.ErrDrop) {
-		return reply{err: oncrpc.ErrDrop}
+		return nil, oncrpc.ErrDrop
 	}
-	return reply{err: oncrpc.ErrSystem}
+	return nil, oncrpc.ErrSystem
 }
 
 // isShort reports whether the reply fits in an entry.
-func (r reply) isShort() bool {
+func (r *reply) isShort() bool {
 	return r.err == nil && len(r.results) <= 4*shortWords && len(r.results)%4 == 0
 }
 
 // clone copies a reply into a pooled buffer. If that would be larger than limit, an
 // error takes its place, which is better than running the call again.
-func (r reply) clone(limit int) reply {
+func (r *reply) clone(limit int) reply {
 	switch {
 	case r.err != nil:
-		return r
+		return *r
 	case bufpool.Size(len(r.results)) > limit:
 		return reply{err: oncrpc.ErrSystem}
 	}
 	return reply{results: append(bufpool.Get(len(r.results)), r.results...)}
 }
 
-func (r reply) replay(call *oncrpc.Call) error {
+func (r *reply) replay(call *oncrpc.Call) error {
 	call.Reply.Reset(append(call.Reply.Bytes(), r.results...))
 	return r.err
 }

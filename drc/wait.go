@@ -48,7 +48,7 @@ func (r *waitingRoom) wait(ctx context.Context, call *oncrpc.Call) (again bool, 
 }
 
 // release gives a call's answer to its copies.
-func (r *waitingRoom) release(answer reply) {
+func (r *waitingRoom) release(answer *reply) {
 	r.reply = reply{bytes.Clone(answer.results), answer.err}
 	close(r.done)
 }
