@@ -57,6 +57,11 @@ var outputs = []struct {
 	{"only an alias", "typedef quadruple *q;", []string{"type Q = *xdr.Quadruple"}},
 	{"constants", `const A = 0x1F; const lower = 017; const _c = -1; const BIG = 0xffffffffffffffff; const S = "a\"\n";`,
 		[]string{"A = 0x1F Lower = 017 X_c = -1 BIG = 0xffffffffffffffff", `S = "a\"\n"`}},
+	{"huge constants", "const A = (1 << 512) - 1; const B = 0x1" + strings.Repeat("0", 128) + "; typedef opaque t<A>;",
+		[]string{"A = 134078079299425970995740249982", `B = "0x1000`, "e.Opaque(v, xdr.Unbounded)"}},
+	{"the RFCs' forms", `enum a { X = 1 }; enum b { X = 1 }; struct *list { int item; list next; } typedef void none;
+		union u switch (a k) { case X: none n; list l; };`,
+		[]string{"X_2 B = 1", "type List = *ListElem", "for ; v != nil; v = v.Next", "type None struct { }", "type UX struct { N None L List }"}},
 	{"camel case", `struct nfs_fh3 { int user_id; int READ3args; int NAME_MAX; int keepCase; int _1; int _; };`,
 		[]string{"type NFSFh3 struct { UserID int32 READ3args int32 NameMax int32 KeepCase int32 X1 int32 X int32 }"}},
 	{"collisions", `struct a_b { int x_y; int X_Y; int encode_xdr; }; typedef int A_B; const AB = 1; const AB_2 = 2; typedef int v_server;

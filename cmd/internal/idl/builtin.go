@@ -4,6 +4,9 @@ package idl
 var cScalars = map[string]Kind{
 	"bool_t": Bool,
 
+	// RFC 1813 defines these, and later RFCs take them for granted.
+	"int32": Int, "uint32": Uint, "int64": Hyper, "uint64": Uhyper,
+
 	"int8_t": Int, "int16_t": Int, "int32_t": Int, "enum_t": Int,
 
 	"u_char": Uint, "u_short": Uint, "u_int": Uint, "u_long": Uint,

@@ -56,7 +56,8 @@ func commentText(raw string) string {
 	_, raw, _ = strings.Cut(raw, "/*")
 	lines := strings.Split(strings.Trim(strings.TrimSuffix(raw, "*/"), "*"), "\n")
 	for i, line := range lines {
-		if line = strings.TrimSpace(line); passed && i > 0 {
+		line = strings.TrimSpace(line)
+		if passed && i > 0 {
 			line = strings.TrimSpace(strings.TrimPrefix(line, "%"))
 		}
 		if i > 0 && strings.HasPrefix(line, "*") {

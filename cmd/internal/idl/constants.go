@@ -13,9 +13,34 @@ type constant struct {
 	busy  bool
 }
 
+// A repetition is a later declaration of a constant, which must give it the same value.
+type repetition struct {
+	*Decl
+	expr *expr
+}
+
 func (r *resolver) declareConstant(d *Decl, e *expr) {
 	declareIn(r.declared, d)
 	r.constants[d.Name] = &constant{exprs: []*expr{e}}
+}
+
+// declareOrRepeat is declareConstant for a name that may be given again with the
+// same value, and reports whether it is new.
+func (r *resolver) declareOrRepeat(d *Decl, e *expr) bool {
+	if first := r.constants[d.Name]; first != nil && first.exprs[0].kind != tokString && e.kind != tokString {
+		r.repetitions = append(r.repetitions, repetition{d, e})
+		return false
+	}
+	r.declareConstant(d, e)
+	return true
+}
+
+func (r *resolver) checkRepetitions() {
+	for _, again := range r.repetitions {
+		if again.expr.eval(r.valueOf).Cmp(r.valueOf(token{text: again.Name, pos: again.Pos})) != 0 {
+			fail(again.Pos, "duplicate name %s: it is already defined at %v, with another value", again.Name, r.declared[again.Name].Pos)
+		}
+	}
 }
 
 // adoptCDefines keeps the %#defines whose names the spec leaves undefined.
@@ -40,7 +65,7 @@ func (r *resolver) lookupConstant(name token) *constant {
 		fail(name.pos, "%s is a type, not a constant", name.text)
 	case len(macros) == 0:
 		fail(name.pos, "undefined constant %s: %sgive its value with -D %[1]s=VALUE, or name the .x file that defines it too%[3]s",
-			name.text, r.otherCase(name.text), r.alsoUndefined(name.text))
+			name.text, r.otherCase(name.text), r.undefinedHints(name.text))
 	case len(macros) > 1:
 		fail(name.pos, "%s has different values at %v and %v: choose with -D %[1]s=VALUE", name.text, macros[0].pos, macros[1].pos)
 	}
@@ -79,22 +104,33 @@ func (r *resolver) valueOf(name token) *big.Int {
 
 func (r *resolver) resolveConst(c *Const) {
 	if c.expr.kind != tokString {
-		c.Int, c.Literal = r.valueOf(token{text: c.Name, pos: c.Pos}), c.expr.literal()
+		c.Int = r.valueOf(token{text: c.Name, pos: c.Pos})
+		c.Literal = c.expr.literal()
 		return
 	}
-	var err error
-	if c.Text, err = strconv.Unquote(c.expr.text); err != nil {
+	text, err := strconv.Unquote(c.expr.text)
+	if err != nil {
 		fail(c.expr.pos, "the string has an unknown escape sequence")
 	}
+	c.Text = text
 }
 
 // value computes a number that must fit 32 bits, signed or unsigned.
 func (r *resolver) value(e *expr) Value {
 	n := e.eval(r.valueOf)
 	if !n.IsInt64() || n.Int64() < math.MinInt32 || n.Int64() > math.MaxUint32 {
-		fail(e.pos, "%v does not fit 32 bits", n)
+		fail(e.pos, "%.40s does not fit 32 bits", n.String())
 	}
 	return Value{N: n.Int64(), Name: e.name(), Literal: e.literal(), expr: e}
+}
+
+// bound computes what stands between < and >. No length on the wire can pass a
+// bound of over 32 bits.
+func (r *resolver) bound(e *expr) Value {
+	if e == nil || e.eval(r.valueOf).Cmp(big.NewInt(Unbounded)) > 0 {
+		return Value{N: Unbounded, expr: e}
+	}
+	return r.unsigned(e, "a size")
 }
 
 func (r *resolver) unsigned(e *expr, what string) Value {

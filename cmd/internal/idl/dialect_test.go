@@ -115,6 +115,23 @@ var dialect = []struct{ name, src, want string }{
 		`s{in:s_in_2<2>} s_in_2{e:s_in_2_e} s_in_2_e{A=0} s_in{int} p_elem{a:int} p{*p_elem}`},
 	{"soft keywords", `namespace a { namespace b { struct s { int program; int version; }; } } typedef a::b::s t; // end`,
 		`s{program:int version:int} t{s}`},
+	{"namespaces that share names", `enum e { A, B }; namespace n { enum f { Z, A, B }; typedef int e; struct s { e a[A]; ::e b[::B]; int c[f::B]; }; }
+		typedef n::e t[n::A];`, `e{A=0 B=1} f{Z=0 n_A=1 n_B=2} n_e{int} s{a:n_e[1] b:e[1] c:int[2]} t{n_e[1]}`},
+	{"pragmas", "pragma header demo;\nenum e { A = 0 };\npragma big_endian e;\nstruct s { int pragma; };\npragma skip s pragma;", `e{A=0} s{pragma:int}`},
+	{"huge constants", `const A = 0xFFF000000000000000000; const B = A >> 80; typedef opaque t<A>;`, `A{19338090747351197150085120} B{15} t{opaque<>}`},
+	{"repetitions", `const N = 32; typedef unsigned t<N>; const N = 0x20; typedef unsigned int t<N>; enum a { X = 1 }; enum b { X = 1 };
+		struct s { struct { int a; } in; }; struct s { /* again */ struct { int a; } in; };`, `N{32} t{uint<32>} a{X=1} b{X=1} s{in:s_in} s_in{a:int}`},
+	{"named voids", `typedef void none; struct s { void a; none b; int c; };`, `none{} s{b:none c:int}`},
+	{"optional structs", `struct *list { uint32 item; list next; };`, `list_elem{item:uint next:list} list{*list_elem}`},
+	{"loose punctuation", "struct a { int x } enum e { ... P = 8 Q = 9, ... } const S = \"s\"\nunion u (int k) { case 0: void; } reply;",
+		`a{x:int} e{P=8 Q=9} S{"s"} u{k:int case 0}`},
+	{"several members in an arm", `const OK = 0; union u switch (int k) { case OK: int a; bool b; default: int c; int d; };`,
+		`OK{0} u{k:int ok:u_ok default_arm:u_default_arm case 0 default} u_ok{a:int b:bool} u_default_arm{c:int d:int}`},
+	{"a member without a name", `struct s { union switch (int k) { case 1: int a; } };`, `s{body:s_body} s_body{k:int a:int case 1}`},
+	{"a page break", "struct s {\n  int a;\n\nAuthor    Standards Track    [Page 7]\n\f\nRFC 9999    A Title    May 2009\n\n  int b;\n};", `s{a:int b:int}`},
+	{"marked lines", "   /// const A = 1;\n   ///\n   /// %#define B 2\n   /// typedef int t[B];", `A{1} t{int[2]} B{2}`},
+	{"marked lines in prose", "Some prose.\n<CODE BEGINS>\n /// const A = 1;\n<CODE ENDS>\nconst B = prose", `A{1}`},
+	{"comments of three slashes", "/// const A = 1;\nconst B = 2;", `B{2}`},
 	{"signatures", `const LAST = G; program P { version V { string F(string, unsigned, s *) = 1; void G() = 2; } = 1;
 		version W { unsigned F(int n, string name<4>) = 1; } = 2; } = 0x10; struct s { void; };`,
 		`LAST{2} P{16 V=1 F(string<>,uint,*s)string<>=1 G()void=2 W=2 F(int,string<4>)uint=1} s{}`},
@@ -174,6 +191,19 @@ func TestSeveralFiles(t *testing.T) {
 	}
 	if got, want := outline(spec), "B{3} C{3} a{d} d{in:d_in} d_in{x:int[3]}"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestPercentIncludeIsAHint(t *testing.T) {
+	writeFiles(t, map[string]string{
+		"a.x":    "%#include <stdio.h>\n%#include \"xdr/base.h\"\nstruct s { amount a; other b; };",
+		"base.x": "typedef hyper amount;",
+	})
+	_, err := Load([]string{"a.x"}, Options{})
+	checkMistake(t, err, "the %#include at a.x:2:1 suggests adding base.x (also undefined: other)")
+	_, err = Load([]string{"a.x", "base.x"}, Options{})
+	if err == nil || !strings.HasSuffix(err.Error(), "-D other=TYPE") {
+		t.Errorf("with base.x: %v", err)
 	}
 }
 

@@ -70,8 +70,11 @@ func (p *parser) unary() *expr {
 			p.expect(")")
 		}
 		return number(answer.String(), t.pos)
-	case t.kind == tokName:
-		return &expr{token: p.qualifiedName()}
+	case t.kind == tokName, t.text == "::":
+		e := &expr{token: t}
+		e.kind = tokName
+		p.refer(&e.text, p.qualifiedName()...)
+		return e
 	case t.kind != tokNumber && t.kind != tokString:
 		p.unexpected("a number or a constant")
 	}
@@ -102,11 +105,11 @@ func (e *expr) name() string {
 
 func undefinedIsZero(token) *big.Int { return new(big.Int) }
 
-// eval computes e exactly. Every step must fit 64 bits, signed or unsigned.
+// eval computes e exactly. Every step must fit maxBits.
 func (e *expr) eval(lookup func(name token) *big.Int) *big.Int {
 	n := e.compute(lookup)
-	if !n.IsInt64() && !n.IsUint64() {
-		fail(e.pos, "the value does not fit 64 bits")
+	if n.BitLen() > maxBits {
+		fail(e.pos, "the value has more than %d bits, the limit for a constant", maxBits)
 	}
 	return n
 }
@@ -118,7 +121,10 @@ func (e *expr) compute(lookup func(token) *big.Int) *big.Int {
 	case tokString:
 		fail(e.pos, "expected a number, found a string")
 	case tokNumber:
-		if len(e.text) > maxName || !numberSyntax.MatchString(e.text) {
+		if len(e.text) > maxBits {
+			fail(e.pos, "the number has more than %d digits", maxBits)
+		}
+		if !numberSyntax.MatchString(e.text) {
 			fail(e.pos, "%v is not a decimal, octal or hexadecimal integer", e.token)
 		}
 		n, _ := new(big.Int).SetString(e.literal(), 0)
@@ -172,8 +178,8 @@ func applyBinary(op token, x, y *big.Int) *big.Int {
 			fail(op.pos, "division by zero")
 		}
 	case "<<", ">>":
-		if !y.IsUint64() || y.Uint64() > 64 {
-			fail(op.pos, "cannot shift by %v bits", y)
+		if !y.IsUint64() || y.Uint64() > maxBits {
+			fail(op.pos, "cannot shift by %.40s bits", y.String())
 		}
 	}
 	return arithmetic[op.text](new(big.Int), x, y)

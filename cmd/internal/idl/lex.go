@@ -105,6 +105,9 @@ func (l *lexer) scan() (tokenKind, int) {
 	case s[0] == '"':
 		return scanString(s)
 	}
+	if strings.HasPrefix(s, "...") {
+		return tokSymbol, 3
+	}
 	switch s[:min(2, len(s))] {
 	case "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "::":
 		return tokSymbol, 2

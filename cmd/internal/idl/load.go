@@ -16,7 +16,8 @@ const (
 	maxIncludeDepth = 32       // files open at once
 	maxNesting      = 100      // of types, parentheses, namespaces and macros
 	maxTypeSize     = 16 << 20 // bytes in a type's smallest value
-	maxName         = 255      // bytes in a name or a number
+	maxName         = 255      // bytes in a name
+	maxBits         = 1 << 14  // in a constant
 )
 
 // Options are the preprocessor's flags.
@@ -70,7 +71,7 @@ func load(files []string, opts Options, read func(string) ([]byte, error)) (*Spe
 		_ = catch(func() { c.run(roots) })
 
 		spec.Defs, spec.Trailer = parse(pp.out)
-		resolve(spec, c.cDefines)
+		resolve(spec, c)
 	})
 	if err != nil {
 		return nil, err

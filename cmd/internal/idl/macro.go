@@ -43,7 +43,8 @@ func (x *expander) expand(out []token, t token) []token {
 	}
 	x.active = append(x.active, m)
 	for _, b := range m.body {
-		b.pos, b.macro = t.pos, x.active[0].name
+		b.pos = t.pos
+		b.macro = x.active[0].name
 		out = x.expand(out, b)
 	}
 	x.active = x.active[:len(x.active)-1]
@@ -51,7 +52,8 @@ func (x *expander) expand(out []token, t token) []token {
 }
 
 func (x *expander) count(tokens int, pos Pos) {
-	if x.steps += tokens; x.steps > maxTokens {
+	x.steps += tokens
+	if x.steps > maxTokens {
 		fail(pos, "the spec has more than %d tokens once its macros are expanded", maxTokens)
 	}
 }

@@ -23,7 +23,8 @@ func measure(spec *Spec) {
 		var changed *Type
 		for i, t := range spec.Types {
 			if t.minSize != sizes[i] {
-				t.minSize, changed = sizes[i], t
+				t.minSize = sizes[i]
+				changed = t
 			}
 		}
 		if changed == nil {
@@ -115,7 +116,8 @@ func checkTypedefs(t *Type) {
 		if slices.Contains(chain, link) {
 			failContainsItself(link, func(t *Type) *Type { return t.Elem })
 		}
-		if chain = append(chain, link); len(chain) > maxNesting {
+		chain = append(chain, link)
+		if len(chain) > maxNesting {
 			fail(t.Pos, "%s has types nested more than %d deep", t.Name, maxNesting)
 		}
 	}

@@ -3,8 +3,15 @@ package idl
 // declaration parses void, or a type and a name with its *, [] or <>.
 func (p *parser) declaration(decl Decl) *Field {
 	f := &Field{Decl: decl, Type: p.typeSpecifier()}
-	if f.Pos = f.Type.Pos; f.Type.Kind == Void {
+	f.Pos = f.Type.Pos
+	if f.Type.Kind == Void {
+		if p.atName() { // as after -D NAME=void
+			p.declare(&f.Decl)
+		}
 		return f
+	}
+	if next := p.peek().text; f.Type.anonymous && (next == ";" || next == "}" || next == "case" || next == "default") {
+		return f // member gives it a name
 	}
 	if p.atStar(f.Type) {
 		f.Type = wrap(Optional, f.Type)

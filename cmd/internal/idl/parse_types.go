@@ -1,5 +1,10 @@
 package idl
 
+import (
+	"cmp"
+	"strings"
+)
+
 var simpleTypes = map[string]Kind{
 	"void": Void, "bool": Bool, "float": Float, "double": Double, "quadruple": Quadruple,
 	"string": String, "opaque": Opaque,
@@ -21,10 +26,11 @@ func (p *parser) typeSpecifier() *Type {
 		t.Kind = p.integer()
 		return t
 	}
-	if !p.atName() {
+	if !p.atName() && first.text != "::" {
 		p.unexpected("a type")
 	}
-	t.Kind, t.Name = reference, p.qualifiedName().text
+	t.Kind = reference
+	p.refer(&t.Name, p.qualifiedName()...)
 	return t
 }
 
@@ -62,11 +68,18 @@ func (p *parser) compound() *Type {
 		p.declare(&t.Decl)
 		t.anonymous = false
 	}
-	if next := p.peek().text; next != "{" && next != "switch" {
+	// RFC 1094 has a union without the word switch.
+	if next := p.peek().text; next != "{" && next != "switch" && (next != "(" || keyword.text != "union") {
 		t.Kind = reference
+		p.refer(&t.Name, t.Name)
 		return t
 	}
-	p.defs = append(p.defs, t)
+	p.body(keyword, t)
+	return t
+}
+
+func (p *parser) body(keyword token, t *Type) {
+	p.define(t)
 	switch keyword.text {
 	case "enum":
 		p.enumBody(t)
@@ -75,24 +88,36 @@ func (p *parser) compound() *Type {
 	default:
 		p.unionBody(t)
 	}
-	return t
 }
 
 func (p *parser) enumBody(t *Type) {
 	t.Kind = Enum
+	elided := false
 	p.block(&t.Decl, func() {
+		if p.accept("...") { // an RFC leaves out the values of an earlier one
+			p.accept(",")
+			elided = true
+			return
+		}
 		v := &EnumValue{Decl: p.above()}
 		p.declare(&v.Decl)
+		valued := p.accept("=")
 		switch n := len(t.Values); {
-		case p.accept("="):
+		case valued:
 			v.Value.expr = p.expr()
+		case elided:
+			fail(v.Pos, `%s needs a value, since "..." hides the one before it`, v.Name)
 		case n == 0:
 			v.Value.expr = number("0", v.Pos)
 		default:
-			previous := &expr{token: token{kind: tokName, text: t.Values[n-1].Name, pos: v.Pos}}
+			previous := &expr{token: token{kind: tokName, pos: v.Pos}}
+			p.refer(&previous.text, t.Values[n-1].Name)
 			v.Value.expr = &expr{token{kind: tokSymbol, text: "+", pos: v.Pos}, []*expr{previous, number("1", v.Pos)}}
 		}
-		if p.peek().text != "}" {
+		elided = false
+		// Between "= value" and "NAME =", a missing comma leaves no doubt.
+		plain := valued && p.atName() && p.lookAhead(1).text == "="
+		if next := p.peek().text; next != "}" && next != "..." && !plain {
 			p.expect(",")
 		}
 		p.beside(&v.Decl)
@@ -114,9 +139,12 @@ func (p *parser) structBody(t *Type) {
 
 func (p *parser) unionBody(t *Type) {
 	t.Kind = Union
-	p.expect("switch")
+	p.accept("switch")
 	p.expect("(")
 	t.Discriminant = p.declaration(Decl{})
+	if t.Discriminant.Name == "" && t.Discriminant.Type.Kind != Void {
+		p.unexpected("a name")
+	}
 	p.expect(")")
 	p.block(&t.Decl, func() { p.arm(t) })
 	if len(t.Arms) == 0 && t.Default == nil {
@@ -125,7 +153,9 @@ func (p *parser) unionBody(t *Type) {
 }
 
 func (p *parser) arm(union *Type) {
-	decl, arm, isDefault := p.above(), &Arm{}, false
+	decl := p.above()
+	arm := &Arm{}
+	isDefault := false
 	for {
 		if label := p.peek(); p.accept("case") {
 			arm.Cases = append(arm.Cases, Value{expr: p.expr()})
@@ -142,7 +172,11 @@ func (p *parser) arm(union *Type) {
 	if len(arm.Cases) == 0 && !isDefault {
 		p.unexpected("case or default")
 	}
-	if f := p.member(decl); f.Type.Kind == Void {
+	f := p.member(decl)
+	if f.Type.Kind != Void && !p.atEndOfArm() {
+		f = p.severalMembers(arm, f)
+	}
+	if f.Type.Kind == Void {
 		arm.Void = f.Decl
 	} else {
 		arm.Field = f
@@ -154,9 +188,34 @@ func (p *parser) arm(union *Type) {
 	}
 }
 
+func (p *parser) atEndOfArm() bool {
+	next := p.peek()
+	return next.kind == tokEnd || next.text == "case" || next.text == "default" || next.text == "}"
+}
+
+// severalMembers makes a struct of an arm that goes on after its first member, as in
+// RFC 1094. The struct is named after the arm's first label.
+func (p *parser) severalMembers(arm *Arm, first *Field) *Field {
+	t := &Type{Decl: Decl{Pos: first.Pos}, Kind: Struct, Fields: []*Field{first}, anonymous: true}
+	p.define(t)
+	for !p.atEndOfArm() {
+		if p.peek().text == "void" {
+			p.unexpected("case or default")
+		}
+		t.Fields = append(t.Fields, p.member(p.above()))
+	}
+	name := "default_arm"
+	if len(arm.Cases) > 0 {
+		label := arm.Cases[0].expr
+		name = cmp.Or(strings.ToLower(label.name()), first.Name+"_arm")
+	}
+	return &Field{Decl{Name: name, Pos: first.Pos}, t}
+}
+
 func (p *parser) member(decl Decl) *Field {
 	f := p.declaration(decl)
-	p.expect(";")
+	f.Name = cmp.Or(f.Name, "body") // RFC 2203 has a union that is a member without a name
+	p.semicolon()
 	p.beside(&f.Decl)
 	return f
 }

@@ -1,5 +1,7 @@
 package idl
 
+import "slices"
+
 // A parser turns tokens into definitions whose names and values are not yet resolved.
 type parser struct {
 	tokens   []token // ends with a tokEnd
@@ -8,10 +10,15 @@ type parser struct {
 	depth    int
 	defs     []Definition
 	defined  func(macro string) bool // only in an #if
+
+	spellings map[string]bool // of the definitions so far
+	scope     []string        // the namespaces that are open
+	scopes    map[Definition][]string
+	uses      []use
 }
 
 func newParser(tokens []token) *parser {
-	p := &parser{tokens: make([]token, 0, len(tokens))}
+	p := &parser{tokens: make([]token, 0, len(tokens)), spellings: map[string]bool{}, scopes: map[Definition][]string{}}
 	for _, t := range tokens {
 		if t.kind == tokComment {
 			p.comments = append(p.comments, comment{t, len(p.tokens)})
@@ -54,6 +61,17 @@ func (p *parser) expect(text string) {
 	p.unexpected(`"` + text + `"`)
 }
 
+// semicolon ends a member or a definition. The RFCs leave it out beside a closing
+// brace and after a string, where nothing else could be meant.
+func (p *parser) semicolon() {
+	last := p.tokens[p.at-1]
+	if last.text == "}" || last.kind == tokString || p.peek().text == "}" {
+		p.accept(";")
+		return
+	}
+	p.expect(";")
+}
+
 func (p *parser) unexpected(want string) {
 	fail(p.peek().pos, "expected %s, found %v", want, p.peek())
 }
@@ -78,13 +96,27 @@ func (p *parser) name() token {
 	return p.next()
 }
 
-// qualifiedName drops namespaces: a spec has one set of names.
-func (p *parser) qualifiedName() token {
-	t := p.name()
-	for p.accept("::") {
-		t = p.name()
+// qualifiedName returns the parts of a::b::c. After a leading :: the first is "".
+func (p *parser) qualifiedName() []string {
+	path := []string{""}
+	if p.peek().text != "::" {
+		path[0] = p.name().text
 	}
-	return t
+	for p.accept("::") {
+		path = append(path, p.name().text)
+	}
+	return path
+}
+
+// refer stores in name what path refers to, which flattenNamespaces may yet change.
+func (p *parser) refer(name *string, path ...string) {
+	*name = path[len(path)-1]
+	p.uses = append(p.uses, use{name, path, slices.Clip(p.scope)})
+}
+
+func (p *parser) define(def Definition) {
+	p.defs = append(p.defs, def)
+	p.scopes[def] = p.scope
 }
 
 func (p *parser) declare(d *Decl) {
@@ -94,7 +126,8 @@ func (p *parser) declare(d *Decl) {
 
 // nest counts a level of recursion, until the function that it returns is called.
 func (p *parser) nest() func() {
-	if p.depth++; p.depth > maxNesting {
+	p.depth++
+	if p.depth > maxNesting {
 		fail(p.peek().pos, "nested more than %d deep", maxNesting)
 	}
 	return func() { p.depth-- }

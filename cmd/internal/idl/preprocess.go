@@ -14,6 +14,7 @@ type preprocessor struct {
 	size     int
 	out      []token
 	cDefines map[string][]*macro // from %#define lines
+	cHeaders []token             // the file names of %#include lines
 }
 
 // A conditional is an #if whose #endif is yet to come.
@@ -44,7 +45,8 @@ func (p *preprocessor) run(files []*source) {
 
 // file reads src, which is asked for at from, and returns where it ends.
 func (p *preprocessor) file(src *source, from Pos) Pos {
-	if p.size += len(src.text); p.size > maxSource {
+	p.size += len(src.text)
+	if p.size > maxSource {
 		fail(from, "the files add up to more than %d MiB, the limit for a spec", maxSource>>20)
 	}
 	p.open = append(p.open, src)
@@ -145,7 +147,8 @@ func (p *preprocessor) include(pos Pos, args []token) {
 	if len(p.open) == maxIncludeDepth {
 		fail(pos, "includes are nested more than %d deep", maxIncludeDepth)
 	}
-	if p.includes++; p.includes > maxIncludes {
+	p.includes++
+	if p.includes > maxIncludes {
 		fail(pos, "more than %d includes", maxIncludes)
 	}
 	p.file(src, pos)
@@ -169,13 +172,16 @@ func (p *preprocessor) holds(pos Pos, directive string, args []token) bool {
 	return condition.eval(undefinedIsZero).Sign() != 0
 }
 
-// passthrough notes a %#define. All other % lines are C, for rpcgen to copy.
+// passthrough notes a %#define or a %#include. All other % lines are C, for rpcgen to copy.
 func (p *preprocessor) passthrough(t token) {
 	var line []token
 	lex := &lexer{rest: t.text[1:] + "\n*/", pos: t.pos} // its comment may go on in the next % line
 	lex.pos.Column++
 	if lex.next().kind == tokDirective {
 		line = lex.line()
+	}
+	if len(line) > 1 && line[0].text == "include" && len(p.cHeaders) < maxIncludes {
+		p.cHeaders = append(p.cHeaders, token{text: strings.Trim(spell(line[1:], ""), `"<>`), pos: t.pos})
 	}
 	if len(line) < 3 || line[0].text != "define" {
 		return

@@ -13,15 +13,19 @@ type resolver struct {
 	constants map[string]*constant
 	cDefines  map[string][]*macro
 	cMacros   expander // those of cDefines that nothing else defines
+
+	repetitions []repetition
+	c           *preprocessor // it has read the spec as C code sees it
 }
 
-func resolve(spec *Spec, cDefines map[string][]*macro) {
+func resolve(spec *Spec, c *preprocessor) {
 	r := &resolver{
-		spec: spec, cDefines: cDefines,
+		spec: spec, c: c, cDefines: c.cDefines,
 		declared: map[string]*Decl{}, types: map[string]*Type{}, constants: map[string]*constant{},
 	}
 	r.declareAll()
 	r.adoptCDefines()
+	r.checkRepetitions()
 	for i := 0; i < len(spec.Defs); i++ { // built-in types and %#defines join as they are used
 		switch def := spec.Defs[i].(type) {
 		case *Const:
@@ -57,10 +61,11 @@ func (r *resolver) declareAll() {
 			continue
 		}
 		seen[place{d.Name, d.Pos}] = true
-		r.spec.Defs = append(r.spec.Defs, def)
 		switch def := def.(type) {
 		case *Const:
-			r.declareConstant(d, def.expr)
+			if !r.declareOrRepeat(d, def.expr) {
+				continue
+			}
 		case *Program:
 			r.declareConstant(d, def.number)
 		case *Type:
@@ -68,10 +73,13 @@ func (r *resolver) declareAll() {
 				declareIn(r.declared, d)
 				r.types[d.Name] = def
 			}
+			values := map[string]*Decl{}
 			for _, v := range def.Values {
-				r.declareConstant(&v.Decl, v.Value.expr)
+				declareIn(values, &v.Decl)
+				r.declareOrRepeat(&v.Decl, v.Value.expr)
 			}
 		}
+		r.spec.Defs = append(r.spec.Defs, def)
 	}
 	for _, def := range r.spec.Defs {
 		if prog, ok := def.(*Program); ok {
@@ -116,12 +124,10 @@ func (r *resolver) link(t *Type) *Type {
 	switch t.Kind {
 	case reference:
 		return r.lookupType(t)
-	case String, Opaque, FixedOpaque, Array, FixedArray:
-		if t.Len.expr == nil {
-			t.Len.N = Unbounded
-		} else {
-			t.Len = r.unsigned(t.Len.expr, "a size")
-		}
+	case String, Opaque, Array:
+		t.Len = r.bound(t.Len.expr)
+	case FixedOpaque, FixedArray:
+		t.Len = r.unsigned(t.Len.expr, "a size")
 	}
 	if t.Elem != nil {
 		t.Elem = r.link(t.Elem)
@@ -138,8 +144,8 @@ func (r *resolver) lookupType(ref *Type) *Type {
 	}
 	t := r.builtinType(ref)
 	if t == nil {
-		fail(ref.Pos, "undefined type %s: %sname the .x file that defines it too, or use -D %[1]s=TYPE",
-			ref.Name, r.otherCase(ref.Name))
+		fail(ref.Pos, "undefined type %s: %sname the .x file that defines it too, or use -D %[1]s=TYPE%[3]s",
+			ref.Name, r.otherCase(ref.Name), r.undefinedHints(ref.Name))
 	}
 	return t
 }
@@ -178,7 +184,8 @@ func checkCases(union *Type) {
 			if first, ok := seen[c.N]; ok {
 				fail(c.expr.pos, "duplicate case %d: it is already used at %v", c.N, first)
 			}
-			seen[c.N], arm.Cases[i] = c.expr.pos, c
+			seen[c.N] = c.expr.pos
+			arm.Cases[i] = c
 		}
 	}
 }

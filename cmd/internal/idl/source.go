@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -38,18 +39,41 @@ func (s *sources) open(name string) (*source, error) {
 	if len(data) > maxSource {
 		return nil, fmt.Errorf("%s is larger than %d MiB, the limit for a spec", name, maxSource>>20)
 	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	src := &source{name, lineEnds.Replace(string(data))}
+	src := &source{name, cutFromRFC(lineEnds.Replace(string(data)))}
 	s.byPath[path] = src
 	return src, nil
+}
+
+// specBehind returns the .x file from which a C header that is included at pos would
+// be generated, or "" if there is none or it has been read.
+func (s *sources) specBehind(header string, pos Pos) string {
+	name := strings.TrimSuffix(header, filepath.Ext(header)) + ".x"
+	for _, dir := range s.includeDirs(pos) {
+		for _, file := range []string{filepath.Join(dir, name), filepath.Join(dir, filepath.Base(name))} {
+			path, _ := filepath.Abs(file)
+			if s.byPath[path] != nil {
+				return ""
+			}
+			if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
+				return file
+			}
+		}
+	}
+	return ""
+}
+
+func (s *sources) includeDirs(from Pos) []string {
+	return append([]string{filepath.Dir(from.File)}, s.dirs...)
 }
 
 // include opens the file that an #include at pos names: beside the including
 // file, or else in the -I directories.
 func (s *sources) include(name string, pos Pos) *source {
-	dirs := append([]string{filepath.Dir(pos.File)}, s.dirs...)
+	dirs := s.includeDirs(pos)
 	if filepath.IsAbs(name) {
 		dirs = []string{""}
 	}
