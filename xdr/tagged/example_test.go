@@ -24,9 +24,9 @@ func Example() {
 	fmt.Println(r.Fault, err)
 
 	err = xdr.Unmarshal([]byte{0, 0, 0, 7}, tagged.Of(&r))
-	fmt.Println("unknown arm refused:", err != nil)
+	fmt.Printf("%+v %v\n", r, err)
 	// Output:
 	// 0000000100000004636f6c64 <nil>
 	// cold <nil>
-	// unknown arm refused: true
+	// {Status:7 Celsius:0 Fault:} <nil>
 }

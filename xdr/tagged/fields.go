@@ -15,13 +15,10 @@ import (
 // A field is an exported field of a struct, with its tag read.
 type field struct {
 	options
-	index    int
-	typ      reflect.Type
-	optional bool
-
-	union bool
-	arms  map[int64]bool // the values that a discriminant may take; nil for any
-
+	index     int
+	typ       reflect.Type
+	optional  bool
+	union     bool
 	arm       bool
 	unioncase int64
 }
@@ -34,42 +31,51 @@ type options struct {
 
 var plain = options{max: xdr.Unbounded, opaque: true}
 
-var (
-	timeType = reflect.TypeFor[time.Time]()
-	byteType = reflect.TypeFor[byte]()
-)
+var timeType = reflect.TypeFor[time.Time]()
 
 func (o options) isOpaque(t reflect.Type) bool { return o.opaque && t.Elem().Kind() == reflect.Uint8 }
 
-func (f *field) allows(discriminant int64) bool { return f.arms == nil || f.arms[discriminant] }
+// A structure is what a struct type's tags say.
+type structure struct {
+	fields  []*field
+	least   cost
+	mistake error // in the tags; then there are no fields
+}
 
-var fieldCache sync.Map // reflect.Type to []*field
+var structures sync.Map // reflect.Type to *structure
 
-func fieldsOf(t reflect.Type) ([]*field, error) {
-	if cached, ok := fieldCache.Load(t); ok {
-		return cached.([]*field), nil
+func structOf(t reflect.Type) *structure {
+	s, ok := structures.Load(t)
+	if !ok {
+		s, _ = structures.LoadOrStore(t, parseStruct(t))
 	}
-	var fields []*field
-	var union *field
+	return s.(*structure)
+}
+
+func parseStruct(t reflect.Type) *structure {
+	s := new(structure)
+	inUnion := false
 	for declared := range t.Fields() {
 		if !declared.IsExported() {
 			continue
 		}
 		f, err := parseField(declared)
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("tagged: %v.%s: %w", t, declared.Name, err)
-		case f.union:
-			union = f
-		case f.arm && union == nil:
-			return nil, fmt.Errorf("tagged: %v.%s: unioncase comes before any field tagged union", t, declared.Name)
-		case f.arm && union.arms != nil:
-			union.arms[f.unioncase] = true
+		if err == nil && f.arm && !inUnion {
+			err = errors.New("unioncase comes before any field tagged union")
 		}
-		fields = append(fields, f)
+		if err != nil {
+			return &structure{mistake: fmt.Errorf("tagged: %v.%s: %w", t, declared.Name, err)}
+		}
+		inUnion = inUnion || f.union
+		s.fields = append(s.fields, f)
+		switch {
+		case f.optional:
+			s.least.wire += 4
+		case !f.arm || f.typ.Kind() == reflect.Pointer:
+			s.least = s.least.plus(leastCost(f.typ, f.options))
+		}
 	}
-	fieldCache.Store(t, fields)
-	return fields, nil
+	return s
 }
 
 func parseField(declared reflect.StructField) (*field, error) {
@@ -79,9 +85,6 @@ func parseField(declared reflect.StructField) (*field, error) {
 	f.union = tag["union"] == "true"
 	f.arm = tag["unioncase"] != ""
 	f.opaque = tag["opaque"] != "false" && declared.Tag.Get("xdropaque") != "false"
-	if f.union && tag["default"] != "true" && f.typ.Kind() != reflect.Bool {
-		f.arms = map[int64]bool{}
-	}
 	if text := tag["max"]; text != "" {
 		n, err := strconv.ParseUint(text, 0, 32)
 		if err != nil {
@@ -125,16 +128,38 @@ func parseTag(tag string) map[string]string {
 
 func isDiscriminant(k reflect.Kind) bool { return reflect.Bool <= k && k <= reflect.Uint64 }
 
-// unsupported refuses the types that go-xdr cannot code or would panic on.
-func unsupported(t reflect.Type, o options) error {
-	switch t.Kind() {
-	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128, reflect.Uintptr, reflect.UnsafePointer:
-	case reflect.Array:
-		if !o.isOpaque(t) || t.Elem() == byteType {
-			return nil
-		}
-	default:
-		return nil
+func asDiscriminant(v reflect.Value) int64 {
+	switch {
+	case v.CanInt():
+		return v.Int()
+	case v.CanUint():
+		return int64(v.Uint())
+	case v.Bool():
+		return 1
 	}
-	return fmt.Errorf("tagged: %v has no XDR form", t)
+	return 0
+}
+
+func noForm(t reflect.Type) error { return fmt.Errorf("tagged: %v has no XDR form", t) }
+
+// A cost is a number of bytes on the wire, and in what a value's pointers point to.
+type cost struct{ wire, pointees int }
+
+func (c cost) plus(other cost) cost { return cost{c.wire + other.wire, c.pointees + other.pointees} }
+
+// leastCost returns no more than any value of t costs. It does not look behind pointers.
+func leastCost(t reflect.Type, o options) cost {
+	switch t.Kind() {
+	case reflect.Pointer:
+		return cost{pointees: int(t.Elem().Size())}
+	case reflect.Struct:
+		return structOf(t).least
+	case reflect.Array:
+		if o.isOpaque(t) {
+			return cost{wire: t.Len()}
+		}
+		elem := leastCost(t.Elem(), plain)
+		return cost{t.Len() * elem.wire, t.Len() * elem.pointees}
+	}
+	return cost{wire: 4}
 }

@@ -1,39 +1,34 @@
 // Package tagged lets structs written for github.com/rasky/go-xdr serve as
 // RPC arguments and results.
 //
-// go-xdr does the encoding and decoding, so the bytes are the ones that it has
-// always written. It trusts its input, though, so this package goes over the
-// value or the bytes first, under the limits of package xdr, and refuses:
+// It writes and reads the bytes that go-xdr does, without importing it. As in go-xdr,
+// a discriminant that no arm claims selects a void arm. Unlike go-xdr it keeps to the
+// limits of package xdr, and refuses:
 //
 //   - a length that the remaining bytes or the memory budget cannot cover
 //   - nesting past the depth limit, which includes long linked lists and cycles
 //   - a nil pointer that is not optional, and an int that does not fit 32 bits
-//   - a discriminant that no arm of its union claims
+//   - tags for which go-xdr would not write the union that they describe
 //
-// It is far slower than the code that "hapax gen" writes.
+// It works by reflection, so it is slower than the code that "hapax gen" writes.
 //
 // # Tags
 //
-// The key is "xdr", and options are separated by commas. The last two are this
-// package's own; go-xdr ignores them.
+// The key is "xdr", and options are separated by commas. The last is this
+// package's own, and go-xdr ignores it. Unknown options mean nothing.
 //
 //	optional      a pointer that may be nil
 //	opaque=false  bytes that are an array of integers
 //	union         the discriminant of the fields that follow
 //	unioncase=N   a field that is present when the discriminant is N
-//	default       beside union: every unclaimed value is a void arm
 //	max=N         the bound of a string, slice or map
 //
-// A field of type struct{} declares a single void arm. Both values of a bool
-// discriminant are always accepted. Interface fields can be encoded only.
+// Interface fields can be encoded only.
 package tagged
 
 import (
-	"bytes"
 	"fmt"
 	"reflect"
-
-	goxdr "github.com/rasky/go-xdr/xdr2"
 
 	"github.com/hapax-rpc/hapax/xdr"
 )
@@ -47,16 +42,7 @@ func Of(v any) Value { return Value{v} }
 
 // EncodeXDR appends the value to e.
 func (v Value) EncodeXDR(e *xdr.Encoder) {
-	vetValue(e, reflect.ValueOf(v.v), plain)
-	if e.Err() != nil {
-		return
-	}
-	var buf bytes.Buffer
-	if _, err := goxdr.Marshal(&buf, v.v); err != nil {
-		e.Fail(err)
-		return
-	}
-	e.FixedOpaque(buf.Bytes())
+	encode(e, reflect.ValueOf(v.v), plain)
 }
 
 // DecodeXDR replaces the whole value with the next one in d. It always copies.
@@ -67,17 +53,9 @@ func (v Value) DecodeXDR(d *xdr.Decoder) {
 		d.Fail(fmt.Errorf("tagged: decoding needs a non-nil pointer, not %T", v.v))
 		return
 	}
-	t, input := target.Type().Elem(), d.Rest()
-	vetBytes(d, t, plain)
-	if d.Err() != nil {
-		return
+	fresh := reflect.New(target.Type().Elem()).Elem()
+	decode(d, fresh, plain)
+	if d.Err() == nil {
+		target.Elem().Set(fresh)
 	}
-	// In a used value go-xdr would keep old optionals and the tails of old slices.
-	fresh := reflect.New(t)
-	vetted := input[:len(input)-len(d.Rest())]
-	if _, err := goxdr.Unmarshal(bytes.NewReader(vetted), fresh.Interface()); err != nil {
-		d.Fail(fmt.Errorf("%w: %v", xdr.ErrValue, err))
-		return
-	}
-	target.Elem().Set(fresh.Elem())
 }

@@ -37,6 +37,22 @@ type open struct {
 	Value  uint64 `xdr:"unioncase=1"`
 }
 
+// sattr3 is NFSv3's. Its unions have values that no field claims.
+type sattr3 struct {
+	Mode struct {
+		Set  bool   `xdr:"union"`
+		Mode uint32 `xdr:"unioncase=1"`
+	}
+	Size struct {
+		Set  uint32 `xdr:"union"`
+		Size uint64 `xdr:"unioncase=1"`
+	}
+	Atime, Mtime struct {
+		How  int32     `xdr:"union"`
+		Time [2]uint32 `xdr:"unioncase=2"`
+	}
+}
+
 type flat struct {
 	Small  int8
 	Big    int64
@@ -49,6 +65,8 @@ type flat struct {
 	Grid   [][2]uint16
 	Open   []open
 	Option *string `xdr:"optional"`
+	Single float32
+	Attrs  sattr3
 }
 
 type everything struct {
@@ -103,6 +121,65 @@ func TestAgreesWithGoXDRAndStopsAtTheValuesEnd(t *testing.T) {
 	})
 }
 
+func example() everything {
+	v := everything{
+		Flat:    flat{Name: "a name", Blob: make([]byte, 100), Grid: make([][2]uint16, 8), Open: make([]open, 4)},
+		Choices: []choice{{Kind: 1, Text: "a"}, {Kind: 2}, {Kind: 3}, {Kind: math.MaxUint32, Node: &node{}}},
+		List:    &node{1, &node{2, nil}},
+		Table:   map[string][]int32{"k": {1}},
+		When:    []time.Time{time.Unix(1, 500).UTC()},
+		Nested:  []everything{{}},
+	}
+	v.Flat.Attrs.Atime.How = 1 // SET_TO_SERVER_TIME, a void arm
+	return v
+}
+
+func TestEveryKindAgreesWithGoXDR(t *testing.T) {
+	var want bytes.Buffer
+	if _, err := goxdr.Marshal(&want, example()); err != nil {
+		t.Fatal(err)
+	}
+	got, err := xdr.Append(nil, tagged.Of(example()))
+	if err != nil || !bytes.Equal(got, want.Bytes()) {
+		t.Fatalf("encoded %x, %v; want %x", got, err, want.Bytes())
+	}
+	var ours, theirs everything
+	goxdr.Unmarshal(&want, &theirs)
+	var d xdr.Decoder
+	d.Reset(got)
+	d.Borrow()
+	tagged.Of(&ours).DecodeXDR(&d)
+	for i := range got {
+		got[i] = 0xff // the value must not refer to it
+	}
+	if d.Err() != nil || !reflect.DeepEqual(ours, theirs) {
+		t.Errorf("decoded %+v, %v; want %+v", ours, d.Err(), theirs)
+	}
+}
+
+func BenchmarkBesideGoXDR(b *testing.B) {
+	v := example()
+	wire, _ := xdr.Append(nil, tagged.Of(&v))
+	var buf bytes.Buffer
+	out := make([]byte, 0, len(wire))
+	for _, c := range []struct {
+		name string
+		run  func()
+	}{
+		{"encode/tagged", func() { xdr.Append(out, tagged.Of(&v)) }},
+		{"encode/go-xdr", func() { buf.Reset(); goxdr.Marshal(&buf, &v) }},
+		{"decode/tagged", func() { xdr.Unmarshal(wire, tagged.Of(new(everything))) }},
+		{"decode/go-xdr", func() { goxdr.Unmarshal(bytes.NewReader(wire), new(everything)) }},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				c.run()
+			}
+		})
+	}
+}
+
 func TestDecodeRefusesCheaply(t *testing.T) {
 	for name, c := range map[string]struct {
 		into  any
@@ -120,7 +197,8 @@ func TestDecodeRefusesCheaply(t *testing.T) {
 		"deep slices":           {new(tree), bytes.Repeat(words(1), 1<<20), []error{xdr.ErrDepth}},
 		"endless type":          {new(endless), nil, []error{xdr.ErrDepth, xdr.ErrBudget}},
 		"endless idle arm":      {new(ringArms), words(0), []error{xdr.ErrDepth, xdr.ErrBudget}},
-		"unknown arm":           {new(choice), words(3), []error{xdr.ErrValue}},
+		"no time":               {new(time.Time), words(0), []error{xdr.ErrValue}},
+		"uint16 of 65536":       {new(uint16), words(65536), []error{xdr.ErrValue}},
 		"bool of 2":             {new(bool), words(2), []error{xdr.ErrValue}},
 		"int8 of 300":           {new(int8), words(300), []error{xdr.ErrValue}},
 	} {
@@ -153,10 +231,9 @@ func TestEncodeRefuses(t *testing.T) {
 		"nil map value":    {map[string]*node{"k": nil}, xdr.ErrValue},
 		"nil in interface": {[]any{(*node)(nil)}, xdr.ErrValue},
 		"nil chosen arm":   {choice{Kind: math.MaxUint32}, xdr.ErrValue},
-		"unknown arm":      {choice{Kind: 3}, xdr.ErrValue},
 		"over its bound":   {choice{Kind: 1, Text: "12345"}, xdr.ErrBound},
 		"cycle":            {cycle, xdr.ErrDepth},
-		"cycle in idle":    {ringArms{Ring: r}, xdr.ErrDepth},
+		"ring of pointers": {ringArms{Kind: 1, Ring: r}, xdr.ErrDepth},
 	} {
 		if _, err := xdr.Append(nil, tagged.Of(c.value)); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
@@ -168,7 +245,6 @@ func TestEncodeRefuses(t *testing.T) {
 }
 
 func TestMistakenTypesAreNamed(t *testing.T) {
-	type letter byte
 	for want, v := range map[string]any{
 		"must be a pointer": &struct {
 			A int32 `xdr:"optional"`
@@ -188,8 +264,7 @@ func TestMistakenTypesAreNamed(t *testing.T) {
 		"max=lots": &struct {
 			A string `xdr:"max=lots"`
 		}{},
-		"letter has no XDR form": new([4]letter),
-		"chan int has no":        new(chan int),
+		"chan int has no": new(chan int),
 	} {
 		_, encodeErr := xdr.Append(nil, tagged.Of(v))
 		for _, err := range []error{encodeErr, xdr.Unmarshal(words(0, 0), tagged.Of(v))} {
@@ -210,15 +285,9 @@ func TestDecodeReplacesAllOrNothing(t *testing.T) {
 	}
 }
 
-// Whatever decodes must encode, and decode again.
+// Whatever decodes must be what go-xdr reads too, and must encode and decode again.
 func FuzzDecode(f *testing.F) {
-	seed, err := xdr.Append(nil, tagged.Of(everything{
-		Choices: []choice{{Kind: 1, Text: "a"}, {Kind: 2}, {Kind: math.MaxUint32, Node: &node{}}},
-		List:    &node{1, &node{2, nil}},
-		Table:   map[string][]int32{"k": {1}},
-		When:    []time.Time{time.Unix(1, 0).UTC()},
-		Nested:  []everything{{}},
-	}))
+	seed, err := xdr.Append(nil, tagged.Of(example()))
 	if err != nil {
 		f.Fatal(err)
 	}
@@ -227,6 +296,13 @@ func FuzzDecode(f *testing.F) {
 		var first, second everything
 		if xdr.Unmarshal(input, tagged.Of(&first)) != nil {
 			return
+		}
+		var theirs everything
+		if _, err := goxdr.Unmarshal(bytes.NewReader(input), &theirs); err != nil {
+			t.Fatal(err)
+		}
+		if !math.IsNaN(first.Flat.Real) && !math.IsNaN(float64(first.Flat.Single)) && !reflect.DeepEqual(first.Flat, theirs.Flat) {
+			t.Fatalf("decoded %+v; go-xdr has %+v", first.Flat, theirs.Flat)
 		}
 		again, err := xdr.Append(nil, tagged.Of(first))
 		if err != nil {
