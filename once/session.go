@@ -1,0 +1,167 @@
+package once
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"time"
+
+	"github.com/hapax-rpc/hapax/internal/callid"
+	"github.com/hapax-rpc/hapax/internal/envelope"
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// answerHeader is the bytes that an envelope puts before the inner results.
+const answerHeader = 8
+
+// refusals has the status for each verdict that turns a call away.
+var refusals = map[Verdict]envelope.OnceStatus{
+	Stale:      envelope.ONCE_STALE,
+	FalseRetry: envelope.ONCE_FALSE_RETRY,
+	Misordered: envelope.ONCE_MISORDERED,
+}
+
+// sessionServer serves the envelope program.
+//
+// A session is one record, which holds its owner and its one slot. So a call reads and
+// writes a single record, and a session cannot outlive the memory of its last call.
+type sessionServer struct{ *Guard }
+
+func (s sessionServer) OnceOpen(ctx context.Context, call *oncrpc.Call) (envelope.OnceLeaseResult, error) {
+	u := &update{guard: s.Guard, call: call, id: ID{Kind: Session}}
+	rand.Read(u.id.Key[:])
+	var status envelope.OnceStatus
+	err := u.do(ctx, func(_ context.Context, last *Record) (Change, error) {
+		if !u.reserve(last) {
+			s.log.Warn("once: the store is at MaxSessions or MaxBytes; refusing new sessions")
+			status = envelope.ONCE_FULL
+			return Change{}, errUnchanged
+		}
+		status = envelope.ONCE_OK
+		opened := entry{owner: callid.User(call)}
+		return Change{Record: opened.record(Session, time.Now())}, nil
+	})
+	if err != nil {
+		status = envelope.ONCE_RETRY
+	}
+	return s.leaseResult(call, u.id.Key, status), nil
+}
+
+func (s sessionServer) OnceRenew(ctx context.Context, call *oncrpc.Call, id envelope.OnceSessionID) (envelope.OnceLeaseResult, error) {
+	status := s.inSession(ctx, call, id, func(_ context.Context, u *update, last *Record, _ entry) (Change, error) {
+		return u.renew(last)
+	})
+	return s.leaseResult(call, id, status), nil
+}
+
+func (s sessionServer) leaseResult(call *oncrpc.Call, id envelope.OnceSessionID, status envelope.OnceStatus) envelope.OnceLeaseResult {
+	noteRefusal(call, status)
+	lease := envelope.OnceLease{Session: id, LeaseMs: uint64(s.config.Lease.Milliseconds())}
+	return envelope.OnceLeaseResult{Status: status, Lease: lease}
+}
+
+func (s sessionServer) OnceClose(ctx context.Context, call *oncrpc.Call, id envelope.OnceSessionID) (envelope.OnceStatus, error) {
+	status := s.inSession(ctx, call, id, func(context.Context, *update, *Record, entry) (Change, error) {
+		return Change{Record: nil}, nil
+	})
+	noteRefusal(call, status)
+	return status, nil
+}
+
+func (s sessionServer) OnceCall(ctx context.Context, call *oncrpc.Call, args envelope.OnceCallArgs) (envelope.OnceAnswer, error) {
+	// The handler sees the inner call, as if it had come by itself.
+	outer := call.Proc
+	call.Proc = args.Inner()
+	call.Args.Reset(args.Args)
+	call.MaxReply -= answerHeader
+	defer func() {
+		call.Proc = outer
+		call.MaxReply += answerHeader
+	}()
+
+	var answer envelope.OnceAnswer
+	if h, guarded := s.route(call.Proc); guarded {
+		answer = s.callOnce(ctx, call, &args, h)
+	} else {
+		answer = s.invoke(ctx, call, h)
+	}
+	if len(answer.Results) > call.MaxReply {
+		answer = envelope.OnceAnswer{Status: envelope.ONCE_USE_TCP}
+	}
+	noteRefusal(call, answer.Status)
+	return answer, nil
+}
+
+// callOnce runs a numbered call, unless its session shows that it is not new.
+func (s sessionServer) callOnce(ctx context.Context, call *oncrpc.Call, args *envelope.OnceCallArgs, h oncrpc.Handler) envelope.OnceAnswer {
+	content := callid.Content(call.Proc, args.Args)
+	slot := Slot{Seq: args.Seq, Digest: binary.BigEndian.Uint64(content[:])}
+
+	var answer envelope.OnceAnswer
+	status := s.inSession(ctx, call, args.Session, func(ctx context.Context, u *update, last *Record, session entry) (Change, error) {
+		// Gaps are allowed, so the call after an abandoned one shuts it out.
+		switch verdict := session.slot.Judge(slot.Seq, slot.Digest, Rising); verdict {
+		case Run:
+		case Replay:
+			answer = session.answer
+			u.replayed = true
+			return u.renew(last)
+		default:
+			answer = envelope.OnceAnswer{Status: refusals[verdict]}
+			return Change{}, errUnchanged
+		}
+
+		if u.reserve(last) {
+			var err error
+			answer, err = u.run(ctx, h)
+			if err != nil {
+				return Change{}, err
+			}
+		} else {
+			// This is stored like any answer, or a late copy could find room and run.
+			s.log.Warn("once: the store is at MaxBytes; refusing calls")
+			answer = envelope.OnceAnswer{Status: envelope.ONCE_FULL}
+		}
+		next := entry{owner: session.owner, slot: slot, answer: answer}
+		return Change{Record: next.record(Session, u.stamp(last)), Undo: answer.Status != envelope.ONCE_OK}, nil
+	})
+	if status != envelope.ONCE_OK {
+		return envelope.OnceAnswer{Status: status}
+	}
+	return answer
+}
+
+// inSession updates a session by step, if the session exists and is the caller's.
+// It returns ONCE_OK if the step's change, or its choice of none, is final.
+func (s sessionServer) inSession(ctx context.Context, call *oncrpc.Call, id envelope.OnceSessionID,
+	step func(ctx context.Context, u *update, last *Record, session entry) (Change, error),
+) envelope.OnceStatus {
+	u := &update{guard: s.Guard, call: call, id: ID{Session, id}}
+	var status envelope.OnceStatus
+	err := u.do(ctx, func(ctx context.Context, last *Record) (Change, error) {
+		status = envelope.ONCE_BADSESSION
+		if last == nil {
+			return Change{}, errUnchanged
+		}
+		session, err := decodeEntry(Session, last)
+		if err != nil {
+			return Change{}, err
+		}
+		if session.owner != callid.User(call) {
+			return Change{}, errUnchanged
+		}
+		status = envelope.ONCE_OK
+		return step(ctx, u, last, session)
+	})
+	if err != nil {
+		return envelope.ONCE_RETRY
+	}
+	return status
+}
+
+// noteRefusal tells the server's observers of a call that the envelope turned away.
+func noteRefusal(call *oncrpc.Call, status envelope.OnceStatus) {
+	if status != envelope.ONCE_OK && status != envelope.ONCE_FAILED {
+		call.Outcome = oncrpc.Refused(status.String())
+	}
+}

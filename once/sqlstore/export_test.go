@@ -1,0 +1,3 @@
+package sqlstore
+
+func (s *Store) SweepStatement() string { return s.dialect.sweep }

@@ -1,0 +1,246 @@
+package sqlstore_test
+
+import (
+	"context"
+	"database/sql"
+	"encoding/binary"
+	"errors"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/hapax-rpc/hapax/internal/pgtest"
+	"github.com/hapax-rpc/hapax/once"
+	"github.com/hapax-rpc/hapax/once/sqlstore"
+	"github.com/hapax-rpc/hapax/once/storetest"
+)
+
+// A database is an empty one of either kind, with a counter.
+type database struct {
+	driver, source string
+	newStore       func(context.Context, *sql.DB) (*sqlstore.Store, error)
+}
+
+func newSQLite(t testing.TB) database {
+	path := filepath.Join(t.TempDir(), "test.db")
+	source := "file:" + path + "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_pragma=foreign_keys(on)"
+	return database{"sqlite", source, sqlstore.NewSQLite}.withCounter(t)
+}
+
+func newPostgres(t testing.TB, server *pgtest.Server) database {
+	return database{"pgx", server.NewSchema(t), sqlstore.NewPostgreSQL}.withCounter(t)
+}
+
+func (d database) withCounter(t testing.TB) database {
+	db := d.connect(t)
+	defer db.Close()
+	exec(t, db, `CREATE TABLE counter (id integer PRIMARY KEY, n integer NOT NULL)`)
+	exec(t, db, `INSERT INTO counter VALUES (0, 0)`)
+	return d
+}
+
+func (d database) connect(t testing.TB) *sql.DB {
+	db, err := sql.Open(d.driver, d.source)
+	must(t, err)
+	db.SetMaxOpenConns(16)
+	db.SetMaxIdleConns(16)
+	t.Cleanup(func() { db.Close() })
+	return db
+}
+
+func (d database) open(t testing.TB) (*sql.DB, *sqlstore.Store) {
+	db := d.connect(t)
+	store, err := d.newStore(t.Context(), db)
+	must(t, err)
+	return db, store
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func exec(t testing.TB, db *sql.DB, statement string, args ...any) {
+	t.Helper()
+	_, err := db.Exec(statement, args...)
+	must(t, err)
+}
+
+func increment(ctx context.Context) error {
+	_, err := sqlstore.Tx(ctx).ExecContext(ctx, `UPDATE counter SET n = n + 1 WHERE id = 0`)
+	return err
+}
+
+func count(db *sql.DB) (n int, err error) {
+	err = db.QueryRow(`SELECT n FROM counter WHERE id = 0`).Scan(&n)
+	return n, err
+}
+
+func wantCount(t *testing.T, db *sql.DB, want int) {
+	t.Helper()
+	got, err := count(db)
+	must(t, err)
+	if got != want {
+		t.Errorf("the work is committed %d times, want %d", got, want)
+	}
+}
+
+func TestSQLite(t *testing.T) {
+	testDatabase(t, newSQLite)
+	t.Run("WorkThatSQLiteRolledBackGetsNoRecord", workThatSQLiteRolledBack)
+}
+
+func TestPostgreSQL(t *testing.T) {
+	server := pgtest.Start(t)
+	testDatabase(t, func(t testing.TB) database { return newPostgres(t, server) })
+	t.Run("OldSnapshotCommitsNothing", func(t *testing.T) { oldSnapshotCommitsNothing(t, newPostgres(t, server)) })
+}
+
+func testDatabase(t *testing.T, newDatabase func(testing.TB) database) {
+	storetest.Run(t, func(t *testing.T) storetest.Subject {
+		d := newDatabase(t)
+		db, store := d.open(t)
+		_, twin := d.open(t)
+		return storetest.Subject{Store: store, Twin: twin, Increment: increment, Count: func() (int, error) { return count(db) }}
+	})
+	for name, test := range map[string]func(*testing.T, database){
+		"ServersStartTogether":      serversStartTogether,
+		"LaterVersionIsRefused":     laterVersionIsRefused,
+		"SweepGoesByItsIndex":       sweepGoesByItsIndex,
+		"UndoAfterAFailedStatement": undoAfterAFailedStatement,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })
+	}
+}
+
+func serversStartTogether(t *testing.T, d database) {
+	var group sync.WaitGroup
+	for range 6 {
+		db := d.connect(t)
+		must(t, db.Ping())
+		group.Go(func() {
+			if _, err := d.newStore(t.Context(), db); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	group.Wait()
+}
+
+func laterVersionIsRefused(t *testing.T, d database) {
+	db, _ := d.open(t)
+	exec(t, db, `INSERT INTO once_version VALUES (99)`)
+	if _, err := d.newStore(t.Context(), db); err == nil || !strings.Contains(err.Error(), "version 99") {
+		t.Errorf("got %v, want an error that names the version", err)
+	}
+}
+
+func sweepGoesByItsIndex(t *testing.T, d database) {
+	const records, old = 20000, 2500 // more than one batch
+	db, store := d.open(t)
+	key := map[string]string{"sqlite": `randomblob(16)`, "pgx": `decode(md5(i::text), 'hex')`}[d.driver]
+	exec(t, db, `WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < $1)
+		INSERT INTO once_records (kind, id, used, data) SELECT 1, `+key+`, i, `+key+` FROM n`, records)
+	exec(t, db, `ANALYZE once_records`)
+
+	explain := map[string]string{"sqlite": `EXPLAIN QUERY PLAN `, "pgx": `EXPLAIN `}[d.driver]
+	rows, err := db.Query(explain+store.SweepStatement(), 1, old, 1000)
+	must(t, err)
+	var plan string
+	for rows.Next() {
+		var line string
+		columns := map[string][]any{"sqlite": {new(any), new(any), new(any), &line}, "pgx": {&line}}[d.driver]
+		must(t, rows.Scan(columns...))
+		plan += line + "\n"
+	}
+	if !strings.Contains(plan, "once_records_by_age") || strings.Contains(plan, "Seq Scan") || strings.Contains(plan, "SCAN once_records") {
+		t.Errorf("the sweep reads more than the old records:\n%s", plan)
+	}
+
+	must(t, store.Sweep(t.Context(), once.StockCall, time.UnixMicro(old)))
+	usage, err := store.Usage(t.Context(), once.StockCall)
+	must(t, err)
+	if want := (once.Usage{Records: records - old, Bytes: 16 * (records - old)}); usage != want {
+		t.Errorf("%+v is left, want %+v", usage, want)
+	}
+	var counters int
+	must(t, db.QueryRow(`SELECT count(*) FROM once_usage`).Scan(&counters))
+	if counters != 1 {
+		t.Errorf("the usage takes %d rows, want 1", counters)
+	}
+}
+
+func someRecord(n uint64) *once.Record {
+	return &once.Record{Used: time.Unix(1, 0), Data: binary.BigEndian.AppendUint64(nil, n)}
+}
+
+func wantRecords(t *testing.T, store once.Store, kind once.Kind, want int64) {
+	t.Helper()
+	usage, err := store.Usage(t.Context(), kind)
+	must(t, err)
+	if usage.Records != want {
+		t.Errorf("there are %d records, want %d", usage.Records, want)
+	}
+}
+
+// A handler fails with a statement, and leaves rows open as one that panics would.
+func undoAfterAFailedStatement(t *testing.T, d database) {
+	db, store := d.open(t)
+	for i, query := range []string{`SELECT nonsense`, `SELECT 1 UNION SELECT 2`} {
+		must(t, store.Update(t.Context(), once.ID{Key: [16]byte{byte(i)}}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
+			must(t, increment(ctx))
+			sqlstore.Tx(ctx).QueryContext(ctx, query)
+			return once.Change{Record: someRecord(1), Undo: true}, nil
+		}))
+	}
+	wantCount(t, db, 0)
+	wantRecords(t, store, 0, 2)
+}
+
+// A handler overlooks an error with which SQLite ended the transaction.
+func workThatSQLiteRolledBack(t *testing.T) {
+	db, store := newSQLite(t).open(t)
+	err := store.Update(t.Context(), once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
+		must(t, increment(ctx))
+		sqlstore.Tx(ctx).ExecContext(ctx, `INSERT OR ROLLBACK INTO counter VALUES (0, 0)`)
+		return once.Change{Record: someRecord(1)}, nil
+	})
+	if err == nil {
+		t.Error("Update reports a commit")
+	}
+	wantCount(t, db, 0)
+	wantRecords(t, store, 0, 0)
+}
+
+// Above READ COMMITTED, an update that waited for its lock reads the record as it was before.
+func oldSnapshotCommitsNothing(t *testing.T, d database) {
+	d.source += "&default_transaction_isolation=serializable"
+	db, store := d.open(t)
+	for round := range uint64(2) { // the record is new, and then it exists
+		second := make(chan error, 1)
+		must(t, store.Update(t.Context(), once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
+			go func() {
+				second <- store.Update(t.Context(), once.ID{}, func(_ context.Context, last *once.Record) (once.Change, error) {
+					if last != nil && binary.BigEndian.Uint64(last.Data) == round {
+						return once.Change{}, errors.New("it is a copy")
+					}
+					return once.Change{Record: someRecord(round)}, nil
+				})
+			}()
+			for waiting := 0; waiting == 0; time.Sleep(time.Millisecond) {
+				must(t, db.QueryRow(`SELECT count(*) FROM pg_locks WHERE NOT granted`).Scan(&waiting))
+			}
+			return once.Change{Record: someRecord(round)}, increment(ctx)
+		}))
+		if err := <-second; err == nil {
+			t.Error("a copy was committed too")
+		}
+	}
+	wantCount(t, db, 2)
+}
