@@ -2,7 +2,7 @@
 // what a tool needs to see the call inside an envelope.
 package envelope
 
-//go:generate go tool hapax gen --out once_gen.go once.x
+//go:generate go run ../../cmd/hapax-gen --out once_gen.go once.x
 
 import (
 	_ "embed"
