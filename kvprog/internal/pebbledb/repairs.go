@@ -128,10 +128,10 @@ func closeWithEmptyLog(db *pebble.DB) error {
 	return db.Close()
 }
 
-// 5. A failed write stops the database (TestFailedWriteStopsTheDatabase).
+// 5. A failed write stops the database (TestFailedWriteStopsTheDatabase, TestFailedCloseStopsTheDatabase).
 //
 // Pebble meets a failed write with Logger.Fatalf (DB.applyInternal in db.go), a panic
-// (Marker.Move in vfs/atomicfs) or endless retries (DB.flush in compaction.go). So it
+// (DB.rotateWAL in db.go) or endless retries (DB.flush in compaction.go). So it
 // never sees one. In a haltFS the error becomes the [Failure], and that goroutine and
 // every later one that writes stop for ever, as in a power cut. [Failure.Await] lets
 // their callers go.
@@ -203,6 +203,7 @@ func (f *haltFile) SyncTo(length int64) (full bool, err error) {
 	return full, err
 }
 
+func (f *haltFile) Close() error    { return f.fs.write(f.File.Close) }
 func (f *haltFile) Sync() error     { return f.fs.write(f.File.Sync) }
 func (f *haltFile) SyncData() error { return f.fs.write(f.File.SyncData) }
 
@@ -253,7 +254,7 @@ func (s Snapshot) Close() error {
 // 8. A shortage of file descriptors is waited out (TestShortageOfDescriptorsIsSurvived).
 //
 // Clients can use the descriptors up for a time. To Pebble that is an error like any
-// other, and DB.makeRoomForWrite (db.go) cannot go on without its new log.
+// other, and DB.rotateWAL (db.go) panics without its new log.
 
 func patiently(op func() error) error {
 	for {
