@@ -44,6 +44,7 @@ type Dialer struct {
 	// the next one as well. Zero means 750 ms.
 	Failover time.Duration
 	// RPC has the credential, TLS and the first wait before a retransmission.
+	// The server expects retries, so Resend is ResendTimer by default, on a stream too.
 	RPC oncrpc.Dialer
 }
 
@@ -61,10 +62,12 @@ func (d *Dialer) NewClient(network string, addresses ...string) (*Client, error)
 	}
 	c := &Client{route: route{failover: cmp.Or(d.Failover, defaultFailover)}}
 	c.route.life, c.route.end = context.WithCancel(context.Background())
+	rpc := d.RPC
+	rpc.Resend = cmp.Or(rpc.Resend, oncrpc.ResendTimer)
 	for _, address := range addresses {
-		n := node{address: address, usual: d.RPC.NewClient(network, address)}
+		n := node{address: address, usual: rpc.NewClient(network, address)}
 		if network == "udp" {
-			n.stream = d.RPC.NewClient("tcp", address)
+			n.stream = rpc.NewClient("tcp", address)
 		}
 		c.route.nodes = append(c.route.nodes, n)
 	}

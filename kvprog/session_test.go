@@ -68,6 +68,17 @@ func TestWriteThatGivesUpLearnsWhyThereIsNoSession(t *testing.T) {
 	eventually(t, "the error names the refusal", func() bool { return errors.Is(putImpatiently(t, c), kvprog.KV_UNAVAILABLE) })
 }
 
+func TestAStreamKeepsTheTimer(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, kvserver.Config{})
+	c, err := kvprog.NewClient("tcp", r.node().address)
+	check(t, err)
+	defer c.Close()
+	r.inject(loseReply)
+	mustAppend(t, c, "a")
+	wantValue(t, c, "a")
+}
+
 func TestAbandonedSlotIsWonBack(t *testing.T) {
 	for want, f := range map[string]fault{"b": loseCall, "ab": loseReply} {
 		r := newRig(t, kvserver.Config{})

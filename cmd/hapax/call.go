@@ -14,7 +14,6 @@ import (
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/rpcbind"
-	"github.com/hapax-rpc/hapax/xdr"
 )
 
 func init() { register(newCallCommand) }
@@ -60,8 +59,11 @@ A JSON of - is read from standard input; put -- before one that is negative.`,
 	flags.StringVar(&f.server, "server", "", "the server's `HOST[:PORT]`; with no port, its portmapper is asked")
 	flags.BoolVar(&f.udp, "udp", false, "use UDP")
 	durationVar(flags, &f.timeout, "timeout", 10*time.Second, "give up after this long")
-	durationVar(flags, &f.dialer.Retransmit, "retransmit", 0, "first wait before the call is sent again (default: by transport)")
-	sizeVar(flags, &f.dialer.MaxRecord, "max-record", oncrpc.DefaultMaxRecord, "the largest reply to take over TCP")
+	optionalChoiceVar(cmd, &f.dialer.Resend, "resend", "when to send the call again (default: reconnect on TCP, timer on UDP)",
+		oncrpc.ResendNever, oncrpc.ResendReconnect, oncrpc.ResendTimer)
+	durationVar(flags, &f.dialer.Retransmit, "retransmit", 0, "first wait of --resend timer, which it turns on (default: by transport)")
+	flags.BoolVar(&f.dialer.AnySource, "any-source", false, "with --udp, take a reply from any address")
+	sizeVar(flags, &f.dialer.MaxRecord, "max-record", oncrpc.DefaultMaxRecord, "the largest call or reply over TCP")
 	flags.BoolVar(&f.dialer.ReservedPort, "reserved-port", false, "call from a port below 1024, which needs privilege")
 	jsonVar(flags, &f.json)
 	f.auth.add(flags)
@@ -101,12 +103,19 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
 	defer cancel()
-	result, err := f.call(ctx, target, encoded)
+	result, err := f.call(ctx, cmd, target, encoded)
 	if err != nil {
 		return err
 	}
+	printed, err := dynamic.Result(target.Procedure, result)
+	if err != nil {
+		return fmt.Errorf("the call ran, but its result does not fit the spec (%w); check --spec and -D", err)
+	}
+	if n := dynamic.Leftover(target.Procedure, result); n > 0 {
+		cmd.PrintErrf("hapax: warning: %d bytes follow the result, so it may be misread; check --spec and -D\n", n)
+	}
 	return printAnswer(func() error {
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\n", result)
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\n", printed)
 		return err
 	})
 }
@@ -128,7 +137,8 @@ func encodeArguments(ctx context.Context, target dynamic.Target, texts []string)
 }
 
 func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {
-	if f.dialer.TLS, err = f.tls.clientConfig(); err != nil {
+	f.dialer.TLS, err = f.tls.clientConfig()
+	if err != nil {
 		return err
 	}
 	switch {
@@ -136,6 +146,10 @@ func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {
 		return errors.New("name the server with --server HOST[:PORT]")
 	case f.udp && f.dialer.TLS != nil:
 		return errors.New("TLS needs TCP: leave out --udp")
+	case f.dialer.AnySource && !f.udp:
+		return errors.New("--any-source needs --udp")
+	case f.dialer.Retransmit > 0 && f.dialer.Resend != oncrpc.ResendDefault && f.dialer.Resend != oncrpc.ResendTimer:
+		return fmt.Errorf("--resend %v has no timer: leave out --retransmit", f.dialer.Resend)
 	case f.timeout == 0:
 		return errors.New("--timeout must be above 0")
 	}
@@ -143,7 +157,8 @@ func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {
 	return err
 }
 
-func (f *callFlags) call(ctx context.Context, target dynamic.Target, args []byte) (result []byte, err error) {
+// call returns the encoded result.
+func (f *callFlags) call(ctx context.Context, cmd *cobra.Command, target dynamic.Target, args []byte) ([]byte, error) {
 	proc := oncrpc.Proc{Program: target.Program.Number, Version: target.Version.Number, Procedure: target.Procedure.Number}
 	address, err := f.locate(ctx, proc)
 	if err != nil {
@@ -154,14 +169,12 @@ func (f *callFlags) call(ctx context.Context, target dynamic.Target, args []byte
 		return nil, fmt.Errorf("cannot reach %s (%w); check --server and the other flags", address, err)
 	}
 	defer client.Close()
-	var undecoded error
-	err = client.Call(ctx, proc, func(e *xdr.Encoder) { e.FixedOpaque(args) }, func(d *xdr.Decoder) {
-		result, undecoded = dynamic.Result(target.Procedure, d.Rest())
-	})
-	if undecoded != nil {
-		return nil, fmt.Errorf("the call ran, but its result does not fit the spec (%w); check --spec and -D", undecoded)
+	request := oncrpc.Request{Proc: proc, Args: args}
+	err = client.Do(ctx, &request)
+	if request.Sends > 1 {
+		cmd.PrintErrf("hapax: warning: the call was sent %d times, and may have run more than once; --resend never prevents that\n", request.Sends)
 	}
-	return result, explainCall(err, address)
+	return request.Results, f.explain(err, address)
 }
 
 // locate returns --server with a port, which it asks the portmapper for if need be.
@@ -169,7 +182,8 @@ func (f *callFlags) locate(ctx context.Context, proc oncrpc.Proc) (string, error
 	if _, _, err := net.SplitHostPort(f.server); err == nil {
 		return f.server, nil
 	}
-	addr, err := rpcbind.Lookup(ctx, networkName(f.udp), f.server, proc.Program, proc.Version)
+	portmapper := rpcbind.Dialer{RPC: oncrpc.Dialer{AnySource: f.dialer.AnySource}}
+	addr, err := portmapper.Lookup(ctx, networkName(f.udp), f.server, proc.Program, proc.Version)
 	if errors.Is(err, rpcbind.ErrNotRegistered) {
 		return "", fmt.Errorf("%w of %s; see 'hapax info %[2]s', or give --server a port", err, f.server)
 	} else if err != nil {
@@ -181,7 +195,8 @@ func (f *callFlags) locate(ctx context.Context, proc oncrpc.Proc) (string, error
 	return addr.String(), nil
 }
 
-func explainCall(err error, server string) error {
+// explain gives a call's error its exit status, and says what to do next.
+func (f *callFlags) explain(err error, server string) error {
 	refusal, refused := errors.AsType[*oncrpc.Error](err)
 	switch {
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
@@ -191,11 +206,29 @@ func explainCall(err error, server string) error {
 	case refused:
 		return fmt.Errorf("%s refused the call (%w); check that it serves this spec", server, refusal)
 	case errors.Is(err, oncrpc.ErrUnanswered):
-		return exitWith(exitUnknown, fmt.Errorf("%s: %w; check the server, or raise --timeout", server, err))
+		return exitWith(exitUnknown, fmt.Errorf("%s: %w; %s", server, err, f.unansweredAdvice(err)))
+	case errors.Is(err, context.Canceled):
+		return errInterrupted
+	case errors.Is(err, oncrpc.ErrTooLarge) && f.udp:
+		return fmt.Errorf("%w; leave out --udp", err)
+	case errors.Is(err, oncrpc.ErrTooLarge):
+		return fmt.Errorf("%w; raise --max-record", err)
 	case err != nil:
 		return fmt.Errorf("cannot call %s (%w); check --server and the other flags", server, err)
 	}
 	return nil
+}
+
+func (f *callFlags) unansweredAdvice(err error) string {
+	switch {
+	case errors.Is(err, oncrpc.ErrTooLarge):
+		return "raise --max-record for a large reply, or the server's own limit for a large call"
+	case !errors.Is(err, context.DeadlineExceeded):
+		return "find out whether it ran before you call again"
+	case f.udp && !f.dialer.AnySource:
+		return "check the server, raise --timeout, or try --any-source if the server has several addresses"
+	}
+	return "check the server, or raise --timeout"
 }
 
 func networkName(udp bool) string {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,20 +56,32 @@ func durationVar(flags *pflag.FlagSet, target *time.Duration, name string, value
 
 // choiceVar defines a flag that takes one of choices, by default the first.
 func choiceVar[T ~string](cmd *cobra.Command, target *T, name, usage string, choices ...T) {
+	*target = choices[0]
+	optionalChoiceVar(cmd, target, name, usage, choices...)
+}
+
+// optionalChoiceVar defines a flag that takes one of choices, by the name that it
+// prints as. Without the flag, *target stays as it is.
+func optionalChoiceVar[T comparable](cmd *cobra.Command, target *T, name, usage string, choices ...T) {
 	names := make([]string, len(choices))
 	for i, choice := range choices {
-		names[i] = string(choice)
+		names[i] = fmt.Sprint(choice)
 	}
-	parse := func(text string) (T, error) {
-		for _, choice := range choices {
-			if strings.EqualFold(text, string(choice)) {
-				return choice, nil
+	parse := func(text string) (none T, err error) {
+		for i, name := range names {
+			if strings.EqualFold(text, name) {
+				return choices[i], nil
 			}
 		}
-		return "", fmt.Errorf("want one of %s", strings.Join(names, ", "))
+		return none, fmt.Errorf("want one of %s", strings.Join(names, ", "))
 	}
-	*target = choices[0]
-	cmd.Flags().Var(flagValue[T]{target, strings.Join(names, "|"), parse, func(c T) string { return string(c) }}, name, usage)
+	format := func(value T) string {
+		if slices.Contains(choices, value) {
+			return fmt.Sprint(value)
+		}
+		return ""
+	}
+	cmd.Flags().Var(flagValue[T]{target, strings.Join(names, "|"), parse, format}, name, usage)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp)))
 }
 

@@ -65,6 +65,7 @@ var keyCommands = []keyCommand{
 func (k keyCommand) command() *cobra.Command {
 	var flags clientFlags
 	var verifier uint64
+	var revisionOnly bool
 	operands := strings.Fields(k.operands)
 	cmd := &cobra.Command{Use: k.name + " " + k.operands, Short: k.short, Args: cobra.ExactArgs(len(operands))}
 	flags.add(cmd, defaultAddress)
@@ -74,7 +75,15 @@ func (k keyCommand) command() *cobra.Command {
 	if k.name == "create" {
 		numberVar(cmd.Flags(), &verifier, "verifier", 0, "a create that is repeated with the same number succeeds again (default: random)")
 	}
+	if k.name == "get" {
+		cmd.Flags().BoolVar(&revisionOnly, "revision", false, "print the key's revision in place of its value")
+	}
 	cmd.RunE = func(cmd *cobra.Command, words []string) error {
+		if revisionOnly && flags.json {
+			return errors.New("--json has the revision already: give either it or --revision")
+		} else if revisionOnly {
+			k.prints = printRevision
+		}
 		args, err := readKeyArgs(cmd, words)
 		if err != nil {
 			return err

@@ -52,8 +52,8 @@ func (s *serve) fitDefaults(flags *pflag.FlagSet, limit int64) {
 		}
 	}
 	if s.store.Dir == "" && !flags.Changed("max-bytes") {
-		s.store.MaxBytes = mibs / 3 * mib
-		lowered = append(lowered, formatSize(s.store.MaxBytes)+" for keys and values")
+		s.store.MaxMemory = mibs / 3 * mib
+		lowered = append(lowered, formatSize(s.store.MaxMemory)+" for keys and values")
 	}
 	if len(lowered) > 0 {
 		fmt.Fprintf(s.out, "memory is limited to %s, so at most: %s\n", formatSize(limit), strings.Join(lowered, ", "))

@@ -28,13 +28,6 @@ type child struct {
 
 type pipe struct{ reader, writer *os.File }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newChild(t *testing.T, dir, line string) *child {
 	c := &child{t: t, cmd: exec.Command("hapax", strings.Fields(line)...)}
 	for _, p := range []*pipe{&c.stdin, &c.stdout, &c.stderr} {
@@ -58,7 +51,8 @@ func (c *child) start() *child {
 
 func (c *child) exits(status int) {
 	c.t.Helper()
-	if c.cmd.Wait(); c.cmd.ProcessState.ExitCode() != status {
+	c.cmd.Wait()
+	if c.cmd.ProcessState.ExitCode() != status {
 		c.t.Fatalf("%v ended with %v, want status %d", c.cmd.Args, c.cmd.ProcessState, status)
 	}
 }
