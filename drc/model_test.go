@@ -229,3 +229,19 @@ func TestConcurrentCopiesRunOnceWhileOthersAreEvicted(t *testing.T) {
 		}
 	}
 }
+
+// The model is too slow for logs this long, whose indexes must grow several times.
+func TestACacheWithRoomForgetsNothing(t *testing.T) {
+	for _, o := range orders {
+		if o.name == "constant" || o.name == "restarts" {
+			continue // these have more than eight calls under one XID
+		}
+		const calls = 9000
+		s := newSubject(drc.Config{})
+		for n := range uint32(2 * calls) {
+			if ran := s.ran(numbered(1, o, n%calls)); ran != (n < calls) {
+				t.Fatalf("%s: call %d: ran=%v", o.name, n, ran)
+			}
+		}
+	}
+}
