@@ -139,7 +139,7 @@ func (l *log) append(k key, r *reply, now tick) {
 
 	l.xids.add(l.offsetOf(k.xid))
 	if l.index != nil {
-		l.indexNewest()
+		l.indexNewest(k.xid)
 	}
 }
 
