@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -90,7 +91,7 @@ How long delay and duplicate wait:
 }
 
 func (p *proxy) run(cmd *cobra.Command) error {
-	rules, err := p.rules.read()
+	rules, err := untilInterrupt(cmd.Context(), p.rules.read)
 	if err != nil {
 		return err
 	}
@@ -136,7 +137,7 @@ func (p *proxy) run(cmd *cobra.Command) error {
 	for {
 		select {
 		case <-reread:
-			p.reread(running, log)
+			p.reread(cmd.Context(), running, log)
 		case <-cmd.Context().Done():
 			err := running.Close()
 			p.printTotals(out, running.Totals())
@@ -145,8 +146,8 @@ func (p *proxy) run(cmd *cobra.Command) error {
 	}
 }
 
-func (p *proxy) reread(running *fault.Proxy, log *slog.Logger) {
-	rules, err := p.rules.read()
+func (p *proxy) reread(ctx context.Context, running *fault.Proxy, log *slog.Logger) {
+	rules, err := untilInterrupt(ctx, p.rules.read)
 	if err != nil {
 		log.Error("keeping the old rules", "error", err)
 		return

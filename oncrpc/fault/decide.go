@@ -103,16 +103,12 @@ func (r *activeRule) hits(m *Message, known bool) bool {
 	return true
 }
 
-// headStart lets a message that behind= has held reach its end before the message
-// that released it goes on.
-const headStart = 20 * time.Millisecond
-
 // decide returns m's faults, and reports them. A fault that loses m comes alone.
 // known says whether m.Proc is, and a message that is under way meets no fault.
 func (p *Proxy) decide(m *Message, known, underWay bool) []Fault {
 	var faults []Fault
 	p.mu.Lock()
-	released := p.count(m)
+	number := p.count(m)
 	if !underWay {
 		faults = p.applyRules(m, known)
 	}
@@ -127,27 +123,18 @@ func (p *Proxy) decide(m *Message, known, underWay bool) []Fault {
 		faults = faults[i : i+1]
 	}
 	p.report(m, faults)
-	if released {
-		await(p.ctx, time.After(headStart))
-	}
+	p.gates.open(p.ctx, number)
 	return faults
 }
 
-// count adds m to the totals, and releases the messages that were to go just
-// before it. It reports whether there were any. p.mu is held.
-func (p *Proxy) count(m *Message) (released bool) {
+// count adds m to the totals, and returns its number. p.mu is held.
+func (p *Proxy) count(m *Message) uint64 {
 	if m.Reply {
 		p.totals.Replies++
 	} else {
 		p.totals.Calls++
 	}
-	number := p.totals.Calls + p.totals.Replies
-	gate, released := p.gates[number]
-	if released {
-		close(gate)
-		delete(p.gates, number)
-	}
-	return released
+	return p.totals.Calls + p.totals.Replies
 }
 
 // applyRules shows m to every rule. p.mu is held.
@@ -163,11 +150,7 @@ func (p *Proxy) applyRules(m *Message, known bool) (faults []Fault) {
 			f.By += time.Duration(r.timeDice.Int64N(int64(r.spread)))
 		}
 		if r.behind > 0 {
-			number := p.totals.Calls + p.totals.Replies + r.behind + 1
-			if p.gates[number] == nil {
-				p.gates[number] = make(chan struct{})
-			}
-			f.Until = p.gates[number]
+			f.Until = p.gates.at(p.totals.Calls + p.totals.Replies + r.behind + 1)
 		}
 		faults = append(faults, f)
 	}

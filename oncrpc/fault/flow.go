@@ -186,7 +186,9 @@ func (f *flow) sendAfter(waits []Fault, msg []byte, held *pending, send func([]b
 	}
 	msg = bytes.Clone(msg)
 	held.add()
+	sent := p.gates.join(waits)
 	p.running.Go(func() {
+		defer sent()
 		defer held.done()
 		defer p.held.Add(-cost)
 		for _, w := range waits {
@@ -232,11 +234,13 @@ func (p *pending) done() {
 	}
 }
 
-func (p *pending) wait() {
+// finished returns a channel that is closed when no work is left.
+func (p *pending) finished() <-chan struct{} {
 	p.mu.Lock()
-	idle := p.idle
-	p.mu.Unlock()
-	if idle != nil {
-		<-idle
+	defer p.mu.Unlock()
+	if p.idle == nil {
+		p.idle = make(chan struct{})
+		close(p.idle)
 	}
+	return p.idle
 }

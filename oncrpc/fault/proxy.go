@@ -91,12 +91,12 @@ type Proxy struct {
 	running sync.WaitGroup
 	held    atomic.Int64
 	calls   callTable
+	gates   gates
 
 	mu          sync.Mutex
 	rules       []activeRule
 	rulesSince  time.Time
-	dice        *rand.Rand               // for Corrupt
-	gates       map[uint64]chan struct{} // for behind=, by the number of the message that opens each
+	dice        *rand.Rand // for Corrupt
 	totals      Totals
 	connections map[origin]*connection
 
@@ -134,7 +134,6 @@ func Listen(address, server string, config Config) (*Proxy, error) {
 		listener:    listener,
 		socket:      socket,
 		pools:       newPools(),
-		gates:       map[uint64]chan struct{}{},
 		totals:      Totals{Faults: map[Action]uint64{}},
 		connections: map[origin]*connection{},
 	}

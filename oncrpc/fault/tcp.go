@@ -128,7 +128,7 @@ func (c *connection) relayCalls() {
 	if err != nil && !c.strayed.Load() {
 		c.end(errReset)
 	}
-	c.heldCalls.wait()
+	<-c.heldCalls.finished()
 	c.stopSpares()
 	c.closeWrite(c.main)
 }
@@ -138,7 +138,7 @@ func (c *connection) relayReplies() {
 		c.end(errReset)
 	}
 	c.stopSpares()
-	c.replies.wait()
+	<-c.replies.finished()
 	c.closeWrite(c.client)
 }
 

@@ -1,4 +1,4 @@
-// Package process runs "hapax serve" as a child process.
+// Package process runs child processes: "hapax serve", and users' commands.
 package process
 
 import (
@@ -68,11 +68,7 @@ func (s *Server) Kill() {
 }
 
 // Output returns what the server has printed, on both streams.
-func (s *Server) Output() string {
-	s.output.mu.Lock()
-	defer s.output.mu.Unlock()
-	return s.output.text.String()
-}
+func (s *Server) Output() string { return s.output.String() }
 
 type output struct {
 	address chan string
@@ -80,6 +76,12 @@ type output struct {
 	mu    sync.Mutex
 	text  bytes.Buffer
 	found bool
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
 }
 
 func (o *output) Write(p []byte) (int, error) {
