@@ -4,6 +4,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/once"
 )
 
 // numberedWrite runs a clerk's or a session's write at most once.
@@ -19,16 +20,22 @@ func (m *Machine) numberedWrite(c *Command, r *Result) (kvprog.KVStatus, error) 
 		last = owner.used[c.Slot]
 	}
 
-	switch {
-	case c.Seq == 0:
+	numbering := once.Rising
+	if c.Client.Session {
+		numbering = once.Consecutive
+	}
+	digest := m.digest(&c.Write)
+	switch (once.Slot{Seq: last.Seq, Digest: last.Digest, Acked: last.Acked}).Judge(c.Seq, digest, numbering) {
+	case once.Misordered:
 		return kvprog.KV_MISORDERED, nil
-	case c.Seq < last.Seq:
+	case once.Stale:
 		return kvprog.KV_STALE, nil
-	case c.Seq == last.Seq:
+	case once.FalseRetry:
+		return kvprog.KV_FALSE_RETRY, nil
+	case once.Replay:
 		return m.replay(c, &last, r), nil
-	case c.Seq-last.Seq > 1 && c.Client.Session:
-		return kvprog.KV_MISORDERED, nil
-	case owner == nil && m.usage.Clerks >= uint64(c.Limits.Clerks):
+	}
+	if owner == nil && m.usage.Clerks >= uint64(c.Limits.Clerks) {
 		return kvprog.KV_UNAVAILABLE, nil
 	}
 
@@ -42,7 +49,7 @@ func (m *Machine) numberedWrite(c *Command, r *Result) (kvprog.KVStatus, error) 
 	}
 	m.saveSlot(c.Client, owner, c.Slot, Slot{
 		Seq:      c.Seq,
-		Digest:   m.digest(&c.Write),
+		Digest:   digest,
 		Status:   int32(status),
 		Revision: r.Number,
 		Value:    append([]byte(nil), r.Value...),
@@ -50,15 +57,10 @@ func (m *Machine) numberedWrite(c *Command, r *Result) (kvprog.KVStatus, error) 
 	return status, nil
 }
 
-// replay answers a write whose number is the one that its slot last took.
+// replay answers a copy of the write that its slot last took.
 func (m *Machine) replay(c *Command, last *Slot, r *Result) kvprog.KVStatus {
 	status := kvprog.KVStatus(last.Status)
-	switch {
-	case last.Digest != m.digest(&c.Write):
-		return kvprog.KV_FALSE_RETRY
-	case last.Acked:
-		return kvprog.KV_STALE
-	case status == kvprog.KV_OK && ReplySize(len(last.Value)) > int(c.Room):
+	if status == kvprog.KV_OK && ReplySize(len(last.Value)) > int(c.Room) {
 		return r.needsRoom(len(last.Value))
 	}
 	m.usage.Replays++
