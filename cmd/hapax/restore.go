@@ -20,7 +20,9 @@ func newRestoreCommand() *cobra.Command {
 FILE ("-" for standard input). A damaged backup makes nothing.
 
 The new store keeps the backup's clerks and drops its sessions. Its ids and
-revisions go on from the Unix time in nanoseconds, so that none comes twice.`,
+revisions go on from the Unix time in nanoseconds, so that none comes twice.
+
+Run by root, it gives DIR to the user who owns DIR or the directory that it is in.`,
 		Example: "  hapax restore --data /var/lib/hapax/data monday.hapax",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
