@@ -122,3 +122,30 @@ func TestLibtirpcThroughThePortmapper(t *testing.T) {
 		expect(t, run(t, "hapax", "call", "--spec", spec, "--server", "localhost", "--uid", "77", "KV_NEXT_ID"), `{"status":"KV_OK","id":77}`)
 	})
 }
+
+func TestInfoDiscover(t *testing.T) {
+	t.Parallel()
+	eachPortmapper(t, func(t *testing.T) {
+		expect(t, exits(t, 2, command(t, "hapax", "info", "--discover", "kv")), "no interface")
+		for _, args := range []string{
+			"link add lab type veth peer name lab-end", "link set lab up", "link set lab-end up",
+			"address add 192.0.2.1/24 broadcast + dev lab",
+		} {
+			run(t, "ip", strings.Fields(args)...)
+		}
+		s := serve(t, "auto", "--listen", "192.0.2.1:7411")
+		discover := func(want string, args ...string) {
+			t.Helper()
+			s.until(want, func() bool { // a busy machine may answer too late
+				out, err := command(t, "hapax", append([]string{"info", "--timeout", "300ms", "--discover"}, args...)...).Output()
+				return err == nil && strings.Contains(strings.Join(strings.Fields(string(out)), " "), want)
+			})
+		}
+		discover(kv+" kv 1 tcp 192.0.2.1:7411 - ok", "KV")
+		discover(kv+" kv 3 udp 192.0.2.1:7411 - ok", "0x20004B56/3", "192.0.2.255")
+		discover(kv+" kv 9 udp 192.0.2.1:7411 - refused (PROG_MISMATCH", "kv/9")
+		discover("100000 portmapper 4 udp 192.0.2.1:111 - ok", "portmapper") // which has no version 1
+		expect(t, exits(t, 1, command(t, "hapax", "info", "--discover", "nfs", "--timeout", "100ms")), "no server of program 100003")
+		expect(t, exits(t, 2, command(t, "hapax", "info", "--discover", "nsf")), "want a program's number")
+	})
+}

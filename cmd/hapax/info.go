@@ -26,6 +26,8 @@ const pingsAtOnce = 32
 type infoFlags struct {
 	udp, json bool
 	timeout   time.Duration
+	discover  string
+	dialer    rpcbind.Dialer
 }
 
 type infoEntry struct {
@@ -44,46 +46,69 @@ type infoEntry struct {
 func newInfoCommand() *cobra.Command {
 	var f infoFlags
 	cmd := &cobra.Command{
-		Use:               "info [flags] [HOST]",
-		Short:             "List what a host's portmapper knows, and ping each entry",
-		Long:              "List what a host's portmapper knows, and ping each entry.\n\nHOST is 127.0.0.1 unless given, and may be followed by a port other than 111.",
+		Use:   "info [flags] [HOST]",
+		Short: "List what a host's portmapper knows, and ping each entry",
+		Long: `List what a host's portmapper knows, and ping each entry.
+
+HOST is 127.0.0.1 unless given, and may be followed by a port other than 111.
+
+With --discover, list the servers of one program on the local networks. HOST is
+then a broadcast or multicast address, and by default that of each IPv4 subnet.`,
+		Example: `  hapax info fileserver
+  hapax info --discover vxi11_core
+  hapax info --discover 100003/3 192.0.2.255`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              f.run,
 	}
 	cmd.Flags().BoolVar(&f.udp, "udp", false, "ask the portmapper over UDP")
-	durationVar(cmd.Flags(), &f.timeout, "timeout", 3*time.Second, "give up on the portmapper, or on one ping, after this long")
+	cmd.Flags().StringVar(&f.discover, "discover", "", "broadcast for the servers of `PROGRAM[/VERSION]`, a number or a well-known name")
+	cmd.Flags().BoolVar(&f.dialer.RPC.AnySource, "any-source", false, "over UDP, take a reply that comes from another address than was called")
+	durationVar(cmd.Flags(), &f.timeout, "timeout", 3*time.Second, "give up on the portmapper, on more answers to a broadcast, or on one ping, after this long")
 	jsonVar(cmd.Flags(), &f.json)
 	return cmd
 }
 
 func (f *infoFlags) run(cmd *cobra.Command, args []string) error {
+	if cmd.Flags().Changed("discover") {
+		return f.runDiscovery(cmd, append(args, "")[0])
+	}
 	host := append(args, "127.0.0.1")[0]
 	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
 	defer cancel()
-	client, err := rpcbind.Dial(ctx, networkName(f.udp), host)
+	client, err := f.dialer.Dial(ctx, networkName(f.udp), host)
 	if err != nil {
 		return fmt.Errorf("cannot reach a portmapper on %s (%w); check the host, and that rpcbind runs there", host, err)
 	}
 	defer client.Close()
 	entries, err := client.Dump(ctx)
 	if err != nil {
-		return fmt.Errorf("no list from a portmapper on %s (%w); check the host, or try over the other transport", host, err)
+		advice := "check the host, or try over the other transport"
+		if f.udp && !f.dialer.RPC.AnySource && errors.Is(err, oncrpc.ErrUnanswered) {
+			advice += "; if the host has several addresses, try --any-source"
+		}
+		return fmt.Errorf("no list from a portmapper on %s (%w); %s", host, err, advice)
 	}
 	slices.SortStableFunc(entries, func(a, b rpcbind.Entry) int {
 		return cmp.Or(cmp.Compare(a.Program, b.Program), cmp.Compare(a.Version, b.Version), cmp.Compare(a.NetID, b.NetID))
 	})
+	return f.pingAndPrint(cmd, len(entries), func(ctx context.Context, i int) infoEntry {
+		return f.ping(ctx, entries[i], func(ctx context.Context) error { return client.Ping(ctx, entries[i]) })
+	})
+}
 
-	rows := make([]infoEntry, len(entries))
+// pingAndPrint makes n rows, several at a time, and prints them.
+func (f *infoFlags) pingAndPrint(cmd *cobra.Command, n int, row func(ctx context.Context, i int) infoEntry) error {
+	rows := make([]infoEntry, n)
 	var pings errgroup.Group
 	pings.SetLimit(pingsAtOnce)
-	for i, e := range entries {
+	for i := range rows {
 		pings.Go(func() error {
-			rows[i] = f.ping(cmd.Context(), client, e)
+			rows[i] = row(cmd.Context(), i)
 			return cmd.Context().Err()
 		})
 	}
-	if pings.Wait() != nil {
+	if pings.Wait() != nil || cmd.Context().Err() != nil {
 		return errors.New("interrupted")
 	}
 	if f.json {
@@ -92,7 +117,7 @@ func (f *infoFlags) run(cmd *cobra.Command, args []string) error {
 	return printInfo(cmd.OutOrStdout(), rows)
 }
 
-func (f *infoFlags) ping(ctx context.Context, client *rpcbind.Client, e rpcbind.Entry) infoEntry {
+func (f *infoFlags) ping(ctx context.Context, e rpcbind.Entry, call func(context.Context) error) infoEntry {
 	row := infoEntry{
 		Program: e.Program, Name: wellknown.Program(e.Program), Version: e.Version,
 		NetID: e.NetID, Address: e.Address, Universal: e.Address, Owner: e.Owner,
@@ -103,10 +128,11 @@ func (f *infoFlags) ping(ctx context.Context, client *rpcbind.Client, e rpcbind.
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
 	began := time.Now()
-	err := client.Ping(ctx, e)
+	err := call(ctx)
 	switch _, refused := errors.AsType[*oncrpc.Error](err); {
 	case err == nil:
-		row.Ping, row.Micros = "ok", max(time.Since(began).Microseconds(), 1)
+		row.Ping = "ok"
+		row.Micros = max(time.Since(began).Microseconds(), 1)
 		return row
 	case refused:
 		row.Ping = "refused"

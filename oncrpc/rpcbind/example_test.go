@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"net/netip"
+	"time"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/rpcbind"
@@ -36,4 +37,17 @@ func ExampleLookup() {
 		log.Fatal(err)
 	}
 	defer client.Close()
+}
+
+func ExampleDiscover() {
+	const instruments = 0x0607AF // VXI-11
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	found, err := rpcbind.Discover(ctx, "192.0.2.255", instruments, 1)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, server := range found {
+		fmt.Println(server.Network, server.Addr)
+	}
 }

@@ -146,6 +146,44 @@ func TestNotRegisteredOutlastsOtherFailures(t *testing.T) {
 	}
 }
 
+// answerFromElsewhere answers each call with results, from another socket than was called.
+func answerFromElsewhere(t *testing.T, results ...uint32) string {
+	var sockets [2]net.PacketConn
+	for i := range sockets {
+		socket, err := net.ListenPacket("udp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { socket.Close() })
+		sockets[i] = socket
+	}
+	go func() {
+		for call := make([]byte, 100); ; {
+			_, from, err := sockets[0].ReadFrom(call)
+			if err != nil {
+				return
+			}
+			reply, _ := binary.Append(call[:4:4], binary.BigEndian, append([]uint32{1, 0, 0, 0, 0}, results...))
+			sockets[1].WriteTo(reply, from)
+		}
+	}()
+	return sockets[0].LocalAddr().String()
+}
+
+func TestAnySource(t *testing.T) {
+	t.Parallel()
+	host := answerFromElsewhere(t, 1025)
+	d := Dialer{RPC: oncrpc.Dialer{AnySource: true}}
+	if addr, err := d.Lookup(t.Context(), "udp", host, program, 1); err != nil || addr.Port() != 1025 {
+		t.Errorf("asked for: %v, %v", addr, err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if addr, err := Lookup(ctx, "udp", host, program, 1); err == nil {
+		t.Errorf("not asked for: %v", addr)
+	}
+}
+
 func TestDumpFallsBackToo(t *testing.T) {
 	entries, err := dial(t, "tcp", mockPortmapper(t, failing(oncrpc.ErrProcUnavail), nil)).Dump(t.Context())
 	if len(entries) != 2 || err != nil {

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -112,6 +113,21 @@ func TestAnAddressThatCannotBeReachedGivesWay(t *testing.T) {
 	}
 }
 
+func TestZonesAreKept(t *testing.T) {
+	if !onTwoSubnets(t) {
+		return
+	}
+	registerAt(t, ModeEmbedded, serveAt(t, "[fe80::1%lab]:1025"))
+	for _, host := range []string{"fe80::1%lab", "[fe80::1%lab]", "[fe80::1%lab]:111"} {
+		expectLookup(t, "tcp", host, "[fe80::1%lab]:1025")
+		expectLookup(t, "udp", host, "[fe80::1%lab]:1025")
+	}
+	rival := Service{Program: program, Versions: []uint32{1}, Addr: netip.MustParseAddrPort("[::1]:1026"), Mode: ModeSystem}
+	if _, err := Register(t.Context(), rival); err == nil || !strings.Contains(err.Error(), "live server") {
+		t.Errorf("a rival: %v", err)
+	}
+}
+
 func TestOnlyServedTransportsAreRegistered(t *testing.T) {
 	for _, mode := range []Mode{ModeEmbedded, ModeSystem} {
 		t.Run(string(mode), func(t *testing.T) {
@@ -209,6 +225,54 @@ func TestRpcinfoBroadcast(t *testing.T) {
 			}
 			t.Errorf("rpcinfo did not find %s", want)
 		})
+	}
+}
+
+func TestDiscover(t *testing.T) {
+	for _, mode := range []Mode{ModeEmbedded, ModeSystem} {
+		t.Run(string(mode), func(t *testing.T) {
+			if !onTwoSubnets(t) {
+				return
+			}
+			if mode == ModeSystem {
+				startRpcbind(t)
+			}
+			registerAt(t, mode, netip.MustParseAddrPort("[::]:1025"))
+			var all sync.WaitGroup
+			for address, want := range map[string]string{
+				"":                    "[{tcp 192.0.2.1:1025} {udp 192.0.2.1:1025} {tcp 198.51.100.1:1025} {udp 198.51.100.1:1025}]",
+				"192.0.2.255:111":     "[{tcp 192.0.2.1:1025} {udp 192.0.2.1:1025}]",
+				"ff02::202%lab":       "[{tcp [fe80::1%lab]:1025} {udp [fe80::1%lab]:1025}]",
+				"198.51.100.255:1111": "[]",
+			} {
+				if mode == ModeSystem && strings.HasPrefix(address, "ff02") {
+					continue // rpcbind 1.2.6 does not join the group
+				}
+				all.Go(func() { expectDiscovery(t, address, program, want) })
+			}
+			all.Go(func() { expectDiscovery(t, "", program+1, "[]") })
+			all.Wait()
+			if _, err := Discover(t.Context(), "203.0.113.255", program, 1); !errors.Is(err, oncrpc.ErrNotSent) {
+				t.Errorf("with no route: %v", err)
+			}
+		})
+	}
+}
+
+// expectDiscovery listens for longer each time, since a busy machine answers late.
+func expectDiscovery(t *testing.T, address string, number uint32, want string) {
+	var got string
+	for wait := 250 * time.Millisecond; got != want && wait < 10*time.Second; wait *= 2 {
+		ctx, cancel := context.WithTimeout(t.Context(), wait)
+		found, err := Discover(ctx, address, number, 1)
+		cancel()
+		got = fmt.Sprint(found)
+		if err != nil {
+			got = err.Error()
+		}
+	}
+	if got != want {
+		t.Errorf("at %q: got %s, want %s", address, got, want)
 	}
 }
 

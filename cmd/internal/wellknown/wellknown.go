@@ -12,6 +12,16 @@ import (
 // Program returns the customary name of a program, or "" if it has none.
 func Program(program uint32) string { return programs[program] }
 
+// ProgramNumber is the inverse of Program. Letter case does not matter.
+func ProgramNumber(name string) (uint32, bool) {
+	for number, known := range programs {
+		if strings.EqualFold(known, name) {
+			return number, true
+		}
+	}
+	return 0, false
+}
+
 // Procedure returns the customary name of a procedure, or "" if it has none.
 func Procedure(program, version, procedure uint32) string {
 	if name, ok := kvprog.KVProgProcedures[oncrpc.Proc{Program: program, Version: version, Procedure: procedure}]; ok {
