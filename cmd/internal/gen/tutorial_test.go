@@ -19,7 +19,7 @@ import (
 // A block of the page is a file if the line before it names one, and otherwise commands with their output.
 var block = regexp.MustCompile("(?s)(?:`([^`\n]+)`:\n\n)?```\\w+\n(.*?)```")
 
-// A reader follows docs/own-program.md in a directory of their own.
+// A reader follows a page of docs/ in a directory of their own.
 type reader struct {
 	*testing.T
 	dir    string
@@ -27,7 +27,25 @@ type reader struct {
 }
 
 func TestOwnProgramPage(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "own-program.md"))
+	t.Parallel()
+	follow(t, "own-program.md").checkRetryRunsOnce()
+}
+
+func TestPortingPage(t *testing.T) {
+	t.Parallel()
+	testenv.File(t, rpcsvc+"spray.x")
+	goMod, err := os.ReadFile(filepath.Join(follow(t, "porting.md").dir, "go.mod"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// docs/generator.md promises this number.
+	if required := regexp.MustCompile(`(?m)^\s*(require )?\S+ v\d`).FindAll(goMod, -1); len(required) != 5 {
+		t.Errorf("the generator needs %d modules, want 5:\n%s", len(required), goMod)
+	}
+}
+
+func follow(t *testing.T, name string) *reader {
+	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", name))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +61,7 @@ func TestOwnProgramPage(t *testing.T) {
 		}
 	}
 	r.step("go vet ./...", "")
-	r.checkRetryRunsOnce()
+	return r
 }
 
 func (r *reader) command(args ...string) *exec.Cmd {

@@ -149,6 +149,7 @@ func TestDialect(t *testing.T) {
 			for _, src := range []string{
 				test.src, "\ufeff" + test.src + "\n\n",
 				strings.ReplaceAll(test.src, "\n", " \r\n"), strings.ReplaceAll(test.src, "\n", "\r"),
+				strings.ReplaceAll(test.src, "  ", "\u00a0\u00a0"), // as pasted from a web page
 			} {
 				if got := outline(mustParse(t, src)); got != test.want {
 					t.Errorf("%q\n got %s\nwant %s", src, got, test.want)

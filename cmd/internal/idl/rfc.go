@@ -3,14 +3,19 @@ package idl
 import (
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 var (
 	// rfcFurniture matches a page's footer and header, and the lines around an RFC's code.
-	rfcFurniture = regexp.MustCompile(`(?m)^(?:\pL.*  \[Page \d+\]|\f?RFC \d+  .*  \w+ \d{4}| *<CODE (?:BEGINS|ENDS)>(?: file "[^"]*")?)[ \t]*$`)
+	rfcFurniture = regexp.MustCompile(`(?m)^(?:` +
+		`\pL.*\pZ\[Page\pZ\d+\]|` +
+		`\f?RFC\pZ\d+\pZ\pZ.*\pZ\w+\pZ\d{4}|` +
+		`\pZ*<CODE\pZ(?:BEGINS|ENDS)>(?: file "[^"\n]*")?` +
+		`)[\pZ\t]*$`)
 	// Since NFSv4.1, RFCs start each line of their XDR with a marker, for a script to cut it out.
-	markedDefinition = regexp.MustCompile(`(?m)^[ \t]*///[ \t]*(?:const|typedef|enum|struct|union|program)\s.*[;{]`)
-	unmarkedLine     = regexp.MustCompile(`(?m)^[ \t]*(?:[^/\s]|/[^/]|//[^/])`)
+	markedDefinition = regexp.MustCompile(`(?m)^[\pZ\t]*///[\pZ\t]*(?:const|typedef|enum|struct|union|program)\b.*[;{]`)
+	unmarkedLine     = regexp.MustCompile(`(?m)^[\pZ\t]*(?:[^/\s\pZ]|/[^/]|//[^/])`)
 )
 
 // cutFromRFC blanks what comes along with XDR that is copied from an RFC's text.
@@ -24,7 +29,7 @@ func cutFromRFC(text string) string {
 	}
 	lines := strings.Split(cut, "\n")
 	for i, line := range lines {
-		code, marked := strings.CutPrefix(strings.TrimLeft(line, " \t"), "///")
+		code, marked := strings.CutPrefix(strings.TrimLeftFunc(line, unicode.IsSpace), "///")
 		lines[i] = ""
 		if marked {
 			lines[i] = strings.Repeat(" ", len(line)-len(code)) + code
