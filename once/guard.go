@@ -103,7 +103,7 @@ func NewGuard(server *oncrpc.Server, store Store, config Config) *Guard {
 		running:      locks{maxWaiting: maxCopies},
 		stopSweeping: stop,
 	}
-	server.Handle(envelope.ONCE_PROG, envelope.ONCE_V1, envelope.NewOnceV1Handler(sessionServer{g}))
+	server.Handle(envelope.ONCE_PROG, envelope.ONCE_V1, checked(envelope.NewOnceV1Handler(sessionServer{g})))
 	g.sweeper.Go(func() { g.sweep(ctx) })
 	return g
 }

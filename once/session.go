@@ -11,8 +11,8 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
-// answerHeader is the bytes that an envelope puts before the inner results.
-const answerHeader = 8
+// replyOverhead is the bytes that an envelope adds to the inner results.
+const replyOverhead = 12
 
 // refusals has the status for each verdict that turns a call away.
 var refusals = map[Verdict]envelope.OnceStatus{
@@ -21,13 +21,33 @@ var refusals = map[Verdict]envelope.OnceStatus{
 	Misordered: envelope.ONCE_MISORDERED,
 }
 
+// checked keeps damaged arguments from the envelope's handler, and seals its results.
+func checked(h oncrpc.Handler) oncrpc.Handler {
+	return oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+		if n := call.Proc.Procedure; n < envelope.ONCE_OPEN || n > envelope.ONCE_CALL {
+			return h.ServeRPC(ctx, call)
+		}
+		start := call.Reply.Len()
+		if !envelope.Intact(call.Args.Rest()) {
+			// With this status, the results of all the procedures are the same bytes.
+			retry := envelope.OnceCloseReply{Status: envelope.ONCE_RETRY}
+			retry.EncodeXDR(&call.Reply)
+			noteRefusal(call, retry.Status)
+		} else if err := h.ServeRPC(ctx, call); err != nil {
+			return err
+		}
+		envelope.Seal(call.Reply.Bytes()[start:])
+		return nil
+	})
+}
+
 // sessionServer serves the envelope program.
 //
 // A session is one record, which holds its owner and its one slot. So a call reads and
 // writes a single record, and a session cannot outlive the memory of its last call.
 type sessionServer struct{ *Guard }
 
-func (s sessionServer) OnceOpen(ctx context.Context, call *oncrpc.Call) (envelope.OnceLeaseResult, error) {
+func (s sessionServer) OnceOpen(ctx context.Context, call *oncrpc.Call, _ envelope.OnceOpenArgs) (envelope.OnceLeaseReply, error) {
 	u := &update{guard: s.Guard, call: call, id: ID{Kind: Session}}
 	rand.Read(u.id.Key[:])
 	var status envelope.OnceStatus
@@ -44,39 +64,39 @@ func (s sessionServer) OnceOpen(ctx context.Context, call *oncrpc.Call) (envelop
 	if err != nil {
 		status = envelope.ONCE_RETRY
 	}
-	return s.leaseResult(call, u.id.Key, status), nil
+	return s.leaseReply(call, u.id.Key, status), nil
 }
 
-func (s sessionServer) OnceRenew(ctx context.Context, call *oncrpc.Call, id envelope.OnceSessionID) (envelope.OnceLeaseResult, error) {
-	status := s.inSession(ctx, call, id, func(_ context.Context, u *update, last *Record, _ entry) (Change, error) {
+func (s sessionServer) OnceRenew(ctx context.Context, call *oncrpc.Call, args envelope.OnceSessionArgs) (envelope.OnceLeaseReply, error) {
+	status := s.inSession(ctx, call, args.Session, func(_ context.Context, u *update, last *Record, _ entry) (Change, error) {
 		return u.renew(last)
 	})
-	return s.leaseResult(call, id, status), nil
+	return s.leaseReply(call, args.Session, status), nil
 }
 
-func (s sessionServer) leaseResult(call *oncrpc.Call, id envelope.OnceSessionID, status envelope.OnceStatus) envelope.OnceLeaseResult {
+func (s sessionServer) leaseReply(call *oncrpc.Call, id envelope.OnceSessionID, status envelope.OnceStatus) envelope.OnceLeaseReply {
 	noteRefusal(call, status)
 	lease := envelope.OnceLease{Session: id, LeaseMs: uint64(s.config.Lease.Milliseconds())}
-	return envelope.OnceLeaseResult{Status: status, Lease: lease}
+	return envelope.OnceLeaseReply{Result: envelope.OnceLeaseResult{Status: status, Lease: lease}}
 }
 
-func (s sessionServer) OnceClose(ctx context.Context, call *oncrpc.Call, id envelope.OnceSessionID) (envelope.OnceStatus, error) {
-	status := s.inSession(ctx, call, id, func(context.Context, *update, *Record, entry) (Change, error) {
+func (s sessionServer) OnceClose(ctx context.Context, call *oncrpc.Call, args envelope.OnceSessionArgs) (envelope.OnceCloseReply, error) {
+	status := s.inSession(ctx, call, args.Session, func(context.Context, *update, *Record, entry) (Change, error) {
 		return Change{Record: nil}, nil
 	})
 	noteRefusal(call, status)
-	return status, nil
+	return envelope.OnceCloseReply{Status: status}, nil
 }
 
-func (s sessionServer) OnceCall(ctx context.Context, call *oncrpc.Call, args envelope.OnceCallArgs) (envelope.OnceAnswer, error) {
+func (s sessionServer) OnceCall(ctx context.Context, call *oncrpc.Call, args envelope.OnceCallArgs) (envelope.OnceCallReply, error) {
 	// The handler sees the inner call, as if it had come by itself.
 	outer := call.Proc
 	call.Proc = args.Inner()
 	call.Args.Reset(args.Args)
-	call.MaxReply -= answerHeader
+	call.MaxReply -= replyOverhead
 	defer func() {
 		call.Proc = outer
-		call.MaxReply += answerHeader
+		call.MaxReply += replyOverhead
 	}()
 
 	var answer envelope.OnceAnswer
@@ -89,7 +109,7 @@ func (s sessionServer) OnceCall(ctx context.Context, call *oncrpc.Call, args env
 		answer = envelope.OnceAnswer{Status: envelope.ONCE_USE_TCP}
 	}
 	noteRefusal(call, answer.Status)
-	return answer, nil
+	return envelope.OnceCallReply{Answer: answer}, nil
 }
 
 // callOnce runs a numbered call, unless its session shows that it is not new.

@@ -6,6 +6,8 @@ package envelope
 
 import (
 	_ "embed"
+	"encoding/binary"
+	"hash/crc32"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
@@ -21,21 +23,37 @@ func Proc(procedure uint32) oncrpc.Proc {
 	return oncrpc.Proc{Program: ONCE_PROG, Version: ONCE_V1, Procedure: procedure}
 }
 
+// checkSize is the size of the check that ends all arguments and results.
+const checkSize = 4
+
+// Seal fills in the check of encoded arguments or results.
+func Seal(encoded []byte) {
+	end := len(encoded) - checkSize
+	binary.BigEndian.PutUint32(encoded[end:], crc32.ChecksumIEEE(encoded[:end]))
+}
+
+// Intact reports whether encoded arguments or results have the right check.
+func Intact(encoded []byte) bool {
+	end := len(encoded) - checkSize
+	return end >= 0 && binary.BigEndian.Uint32(encoded[end:]) == crc32.ChecksumIEEE(encoded[:end])
+}
+
 // DecodeCall decodes the arguments of ONCE_CALL. The inner arguments are a view of args.
 func DecodeCall(args []byte) (OnceCallArgs, error) {
 	var call OnceCallArgs
-	err := borrow(args, &call)
+	err := Decode(args, &call)
 	return call, err
 }
 
 // DecodeAnswer decodes the results of ONCE_CALL. The inner results are a view of results.
 func DecodeAnswer(results []byte) (OnceAnswer, error) {
-	var answer OnceAnswer
-	err := borrow(results, &answer)
-	return answer, err
+	var reply OnceCallReply
+	err := Decode(results, &reply)
+	return reply.Answer, err
 }
 
-func borrow(encoded []byte, v xdr.Unmarshaler) error {
+// Decode decodes any arguments or results, whose opaques become views of encoded.
+func Decode(encoded []byte, v xdr.Unmarshaler) error {
 	var d xdr.Decoder
 	d.Reset(encoded)
 	d.Borrow()

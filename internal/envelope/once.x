@@ -11,6 +11,13 @@
 /* 128 random bits that the server chose, so that no late ONCE_OPEN revives a session. */
 typedef opaque once_session_id[16];
 
+/*
+ * Ends all arguments and results: the CRC-32 (as in zlib) of their bytes before it. One
+ * flipped bit in a number would make a copy a new call. A call whose check is wrong gets
+ * ONCE_RETRY, and a client takes results whose check is wrong for the same.
+ */
+typedef unsigned int once_check;
+
 enum once_status {
 	/* These settle a call, and every copy of it gets the same answer. */
 	ONCE_OK          = 0,
@@ -26,6 +33,15 @@ enum once_status {
 	ONCE_USE_TCP     = 21  /* the stored answer does not fit this transport */
 };
 
+struct once_open_args {
+	once_check check;
+};
+
+struct once_session_args {
+	once_session_id session;
+	once_check      check;
+};
+
 struct once_lease {
 	once_session_id session;
 	unsigned hyper  lease_ms; /* the session lasts at least this long after each use */
@@ -38,6 +54,16 @@ default:
 	void;
 };
 
+struct once_lease_reply {
+	once_lease_result result;
+	once_check        check;
+};
+
+struct once_close_reply {
+	once_status status;
+	once_check  check;
+};
+
 struct once_call_args {
 	once_session_id session;
 	unsigned hyper  seq; /* above that of the session's last call */
@@ -45,6 +71,7 @@ struct once_call_args {
 	unsigned int    vers;
 	unsigned int    proc;
 	opaque          args<>;
+	once_check      check;
 };
 
 /* A reply other than success, as in RFC 5531. */
@@ -64,12 +91,17 @@ default:
 	void;
 };
 
+struct once_call_reply {
+	once_answer answer;
+	once_check  check;
+};
+
 program ONCE_PROG {
 	version ONCE_V1 {
-		void              ONCE_NULL(void)             = 0;
-		once_lease_result ONCE_OPEN(void)             = 1;
-		once_lease_result ONCE_RENEW(once_session_id) = 2;
-		once_status       ONCE_CLOSE(once_session_id) = 3;
-		once_answer       ONCE_CALL(once_call_args)   = 4;
+		void             ONCE_NULL(void)               = 0;
+		once_lease_reply ONCE_OPEN(once_open_args)     = 1;
+		once_lease_reply ONCE_RENEW(once_session_args) = 2;
+		once_close_reply ONCE_CLOSE(once_session_args) = 3;
+		once_call_reply  ONCE_CALL(once_call_args)     = 4;
 	} = 1;
 } = 0x204F4E43;

@@ -38,6 +38,28 @@ func (v *OnceSessionID) SizeXDR() int {
 	return 16
 }
 
+// OnceCheck is the typedef once_check.
+//
+// Ends all arguments and results: the CRC-32 (as in zlib) of their bytes before it. One
+// flipped bit in a number would make a copy a new call. A call whose check is wrong gets
+// ONCE_RETRY, and a client takes results whose check is wrong for the same.
+type OnceCheck uint32
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v OnceCheck) EncodeXDR(e *xdr.Encoder) {
+	e.Uint32(uint32(v))
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *OnceCheck) DecodeXDR(d *xdr.Decoder) {
+	*v = OnceCheck(d.Uint32())
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v OnceCheck) SizeXDR() int {
+	return 4
+}
+
 // OnceStatus is the enum once_status.
 type OnceStatus int32
 
@@ -95,6 +117,49 @@ func (v *OnceStatus) DecodeXDR(d *xdr.Decoder) {
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
 func (v OnceStatus) SizeXDR() int {
 	return 4
+}
+
+// OnceOpenArgs is the struct once_open_args.
+type OnceOpenArgs struct {
+	Check OnceCheck
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *OnceOpenArgs) EncodeXDR(e *xdr.Encoder) {
+	v.Check.EncodeXDR(e)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *OnceOpenArgs) DecodeXDR(d *xdr.Decoder) {
+	v.Check.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *OnceOpenArgs) SizeXDR() int {
+	return 4
+}
+
+// OnceSessionArgs is the struct once_session_args.
+type OnceSessionArgs struct {
+	Session OnceSessionID
+	Check   OnceCheck
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *OnceSessionArgs) EncodeXDR(e *xdr.Encoder) {
+	v.Session.EncodeXDR(e)
+	v.Check.EncodeXDR(e)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *OnceSessionArgs) DecodeXDR(d *xdr.Decoder) {
+	v.Session.DecodeXDR(d)
+	v.Check.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *OnceSessionArgs) SizeXDR() int {
+	return 20
 }
 
 // OnceLease is the struct once_lease.
@@ -156,6 +221,54 @@ func (v *OnceLeaseResult) SizeXDR() int {
 	return n
 }
 
+// OnceLeaseReply is the struct once_lease_reply.
+type OnceLeaseReply struct {
+	Result OnceLeaseResult
+	Check  OnceCheck
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *OnceLeaseReply) EncodeXDR(e *xdr.Encoder) {
+	v.Result.EncodeXDR(e)
+	v.Check.EncodeXDR(e)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *OnceLeaseReply) DecodeXDR(d *xdr.Decoder) {
+	v.Result.DecodeXDR(d)
+	v.Check.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *OnceLeaseReply) SizeXDR() int {
+	n := 4
+	n += v.Result.SizeXDR()
+	return n
+}
+
+// OnceCloseReply is the struct once_close_reply.
+type OnceCloseReply struct {
+	Status OnceStatus
+	Check  OnceCheck
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *OnceCloseReply) EncodeXDR(e *xdr.Encoder) {
+	v.Status.EncodeXDR(e)
+	v.Check.EncodeXDR(e)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *OnceCloseReply) DecodeXDR(d *xdr.Decoder) {
+	v.Status.DecodeXDR(d)
+	v.Check.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *OnceCloseReply) SizeXDR() int {
+	return 8
+}
+
 // OnceCallArgs is the struct once_call_args.
 type OnceCallArgs struct {
 	Session OnceSessionID
@@ -164,6 +277,7 @@ type OnceCallArgs struct {
 	Vers    uint32
 	Proc    uint32
 	Args    []byte
+	Check   OnceCheck
 }
 
 // EncodeXDR implements [xdr.Marshaler].
@@ -174,6 +288,7 @@ func (v *OnceCallArgs) EncodeXDR(e *xdr.Encoder) {
 	e.Uint32(v.Vers)
 	e.Uint32(v.Proc)
 	e.Opaque(v.Args, xdr.Unbounded)
+	v.Check.EncodeXDR(e)
 }
 
 // DecodeXDR implements [xdr.Unmarshaler].
@@ -184,11 +299,12 @@ func (v *OnceCallArgs) DecodeXDR(d *xdr.Decoder) {
 	v.Vers = d.Uint32()
 	v.Proc = d.Uint32()
 	v.Args = d.Opaque(xdr.Unbounded)
+	v.Check.DecodeXDR(d)
 }
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
 func (v *OnceCallArgs) SizeXDR() int {
-	n := 40
+	n := 44
 	n += (len(v.Args) + 3) &^ 3
 	return n
 }
@@ -268,6 +384,31 @@ func (v *OnceAnswer) SizeXDR() int {
 	return n
 }
 
+// OnceCallReply is the struct once_call_reply.
+type OnceCallReply struct {
+	Answer OnceAnswer
+	Check  OnceCheck
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *OnceCallReply) EncodeXDR(e *xdr.Encoder) {
+	v.Answer.EncodeXDR(e)
+	v.Check.EncodeXDR(e)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *OnceCallReply) DecodeXDR(d *xdr.Decoder) {
+	v.Answer.DecodeXDR(d)
+	v.Check.DecodeXDR(d)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *OnceCallReply) SizeXDR() int {
+	n := 4
+	n += v.Answer.SizeXDR()
+	return n
+}
+
 // ONCE_PROG is the number of the program.
 const ONCE_PROG = 0x204F4E43
 
@@ -285,10 +426,10 @@ const (
 // OnceV1Server is what a server of ONCE_V1 implements.
 // A method's error is returned as an [oncrpc.Handler]'s would be.
 type OnceV1Server interface {
-	OnceOpen(ctx context.Context, call *oncrpc.Call) (OnceLeaseResult, error)
-	OnceRenew(ctx context.Context, call *oncrpc.Call, arg OnceSessionID) (OnceLeaseResult, error)
-	OnceClose(ctx context.Context, call *oncrpc.Call, arg OnceSessionID) (OnceStatus, error)
-	OnceCall(ctx context.Context, call *oncrpc.Call, arg OnceCallArgs) (OnceAnswer, error)
+	OnceOpen(ctx context.Context, call *oncrpc.Call, arg OnceOpenArgs) (OnceLeaseReply, error)
+	OnceRenew(ctx context.Context, call *oncrpc.Call, arg OnceSessionArgs) (OnceLeaseReply, error)
+	OnceClose(ctx context.Context, call *oncrpc.Call, arg OnceSessionArgs) (OnceCloseReply, error)
+	OnceCall(ctx context.Context, call *oncrpc.Call, arg OnceCallArgs) (OnceCallReply, error)
 }
 
 // UnimplementedOnceV1Server refuses every procedure as PROC_UNAVAIL.
@@ -296,26 +437,26 @@ type OnceV1Server interface {
 type UnimplementedOnceV1Server struct{}
 
 // OnceOpen returns [oncrpc.ErrProcUnavail].
-func (UnimplementedOnceV1Server) OnceOpen(ctx context.Context, call *oncrpc.Call) (OnceLeaseResult, error) {
-	var res OnceLeaseResult
+func (UnimplementedOnceV1Server) OnceOpen(ctx context.Context, call *oncrpc.Call, arg OnceOpenArgs) (OnceLeaseReply, error) {
+	var res OnceLeaseReply
 	return res, oncrpc.ErrProcUnavail
 }
 
 // OnceRenew returns [oncrpc.ErrProcUnavail].
-func (UnimplementedOnceV1Server) OnceRenew(ctx context.Context, call *oncrpc.Call, arg OnceSessionID) (OnceLeaseResult, error) {
-	var res OnceLeaseResult
+func (UnimplementedOnceV1Server) OnceRenew(ctx context.Context, call *oncrpc.Call, arg OnceSessionArgs) (OnceLeaseReply, error) {
+	var res OnceLeaseReply
 	return res, oncrpc.ErrProcUnavail
 }
 
 // OnceClose returns [oncrpc.ErrProcUnavail].
-func (UnimplementedOnceV1Server) OnceClose(ctx context.Context, call *oncrpc.Call, arg OnceSessionID) (OnceStatus, error) {
-	var res OnceStatus
+func (UnimplementedOnceV1Server) OnceClose(ctx context.Context, call *oncrpc.Call, arg OnceSessionArgs) (OnceCloseReply, error) {
+	var res OnceCloseReply
 	return res, oncrpc.ErrProcUnavail
 }
 
 // OnceCall returns [oncrpc.ErrProcUnavail].
-func (UnimplementedOnceV1Server) OnceCall(ctx context.Context, call *oncrpc.Call, arg OnceCallArgs) (OnceAnswer, error) {
-	var res OnceAnswer
+func (UnimplementedOnceV1Server) OnceCall(ctx context.Context, call *oncrpc.Call, arg OnceCallArgs) (OnceCallReply, error) {
+	var res OnceCallReply
 	return res, oncrpc.ErrProcUnavail
 }
 
@@ -327,13 +468,18 @@ func NewOnceV1Handler(s OnceV1Server) oncrpc.Handler {
 		switch call.Proc.Procedure {
 		case 0: // a ping needs no method
 		case ONCE_OPEN:
-			res, err := s.OnceOpen(ctx, call)
+			var arg OnceOpenArgs
+			arg.DecodeXDR(d)
+			if d.Err() != nil {
+				return oncrpc.ErrGarbageArgs
+			}
+			res, err := s.OnceOpen(ctx, call, arg)
 			if err != nil {
 				return err
 			}
 			res.EncodeXDR(e)
 		case ONCE_RENEW:
-			var arg OnceSessionID
+			var arg OnceSessionArgs
 			arg.DecodeXDR(d)
 			if d.Err() != nil {
 				return oncrpc.ErrGarbageArgs
@@ -344,7 +490,7 @@ func NewOnceV1Handler(s OnceV1Server) oncrpc.Handler {
 			}
 			res.EncodeXDR(e)
 		case ONCE_CLOSE:
-			var arg OnceSessionID
+			var arg OnceSessionArgs
 			arg.DecodeXDR(d)
 			if d.Err() != nil {
 				return oncrpc.ErrGarbageArgs
@@ -390,29 +536,29 @@ func (c *OnceV1Client) OnceNull(ctx context.Context) error {
 }
 
 // OnceOpen calls ONCE_OPEN.
-func (c *OnceV1Client) OnceOpen(ctx context.Context) (OnceLeaseResult, error) {
-	var res OnceLeaseResult
-	err := c.rpc.Call(ctx, c.proc(ONCE_OPEN), nil, res.DecodeXDR)
+func (c *OnceV1Client) OnceOpen(ctx context.Context, arg OnceOpenArgs) (OnceLeaseReply, error) {
+	var res OnceLeaseReply
+	err := c.rpc.Call(ctx, c.proc(ONCE_OPEN), arg.EncodeXDR, res.DecodeXDR)
 	return res, err
 }
 
 // OnceRenew calls ONCE_RENEW.
-func (c *OnceV1Client) OnceRenew(ctx context.Context, arg OnceSessionID) (OnceLeaseResult, error) {
-	var res OnceLeaseResult
+func (c *OnceV1Client) OnceRenew(ctx context.Context, arg OnceSessionArgs) (OnceLeaseReply, error) {
+	var res OnceLeaseReply
 	err := c.rpc.Call(ctx, c.proc(ONCE_RENEW), arg.EncodeXDR, res.DecodeXDR)
 	return res, err
 }
 
 // OnceClose calls ONCE_CLOSE.
-func (c *OnceV1Client) OnceClose(ctx context.Context, arg OnceSessionID) (OnceStatus, error) {
-	var res OnceStatus
+func (c *OnceV1Client) OnceClose(ctx context.Context, arg OnceSessionArgs) (OnceCloseReply, error) {
+	var res OnceCloseReply
 	err := c.rpc.Call(ctx, c.proc(ONCE_CLOSE), arg.EncodeXDR, res.DecodeXDR)
 	return res, err
 }
 
 // OnceCall calls ONCE_CALL.
-func (c *OnceV1Client) OnceCall(ctx context.Context, arg OnceCallArgs) (OnceAnswer, error) {
-	var res OnceAnswer
+func (c *OnceV1Client) OnceCall(ctx context.Context, arg OnceCallArgs) (OnceCallReply, error) {
+	var res OnceCallReply
 	err := c.rpc.Call(ctx, c.proc(ONCE_CALL), arg.EncodeXDR, res.DecodeXDR)
 	return res, err
 }
