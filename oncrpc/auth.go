@@ -11,7 +11,8 @@ import (
 // A Flavor is a kind of credential.
 type Flavor uint32
 
-// The flavors that a call may have (RFC 5531 §10.1 and appendix A).
+// The flavors that every server takes (RFC 5531 §10.1 and appendix A). Others need an
+// [Authenticator].
 const (
 	AuthNone Flavor = 0
 	AuthSys  Flavor = 1
@@ -55,11 +56,11 @@ func (c *Cred) encode() (wire.Auth, error) {
 	return wire.Auth{}, fmt.Errorf("credential flavor %d is not supported", c.Flavor)
 }
 
-// decode reports whether a is a valid credential of a flavor that we know.
+// decode reports false if a is an AUTH_SYS credential that is not valid.
 func (c *Cred) decode(a *wire.Auth, gids *[maxGIDs]uint32) bool {
 	*c = Cred{Flavor: Flavor(a.Flavor)}
 	if c.Flavor != AuthSys {
-		return c.Flavor == AuthNone
+		return true
 	}
 	var d xdr.Decoder
 	d.Reset(a.Body)

@@ -25,7 +25,7 @@ func (p Proc) String() string { return fmt.Sprintf("%d/%d/%d", p.Program, p.Vers
 // Any other error, or a panic, is logged and sent as [ErrSystem].
 //
 // The context ends when the server is closed, but not when the client goes away:
-// it may come back and ask for the reply again.
+// it may come back and ask for the reply again. [Conn.Context] tells of that.
 type Handler interface {
 	ServeRPC(ctx context.Context, call *Call) error
 }
@@ -46,6 +46,9 @@ type Call struct {
 	Cred Cred
 	Peer Peer
 
+	// Principal is who an [Authenticator] has proved the caller to be. Otherwise it is empty.
+	Principal string
+
 	// MaxReply is the most bytes of results that the transport will carry. More
 	// are sent as ErrSystem, so check it before doing what cannot be undone.
 	MaxReply int
@@ -64,9 +67,51 @@ type Call struct {
 // goroutine takes over the reading. Handlers of a [Server] that is not Quick are
 // already detached, and detaching again does nothing.
 //
-// It reports false if too many calls are in flight. The handler should then
-// refuse the call rather than wait.
+// If the server has no room for another detached call, Detach on a stream waits for room,
+// and reports false only if the connection closes first. On UDP it reports false at once.
+// The handler should then return [ErrDrop], with nothing done. The client sends the call
+// again, and a reply cache keeps no trace of it. Any other refusal is the call's answer,
+// and a cache gives it to every later copy too.
 func (c *Call) Detach() bool { return c.job == nil || c.job.detach() }
+
+// Reserve waits until the server and the client have room for n bytes of results. A
+// detached handler calls it before it fetches more than 16 KiB of them, so that a client
+// which asks for much and reads slowly is owed no more than it can take. Hold no lock meanwhile.
+//
+// It reports false if the connection has closed. A handler that has done nothing should then
+// return [ErrDrop], as after [Call.Detach]. The room lasts until the handler returns or
+// reserves again. On UDP, and before Detach, Reserve does not wait.
+func (c *Call) Reserve(n int) bool {
+	j := c.job
+	return j == nil || j.conn == nil || !j.detached() || j.reserve(max(n, 1))
+}
+
+// Lend lets the server send large results from the handler's own buffer. If an opaque or a
+// string in the results lies within b, it is not copied. The server calls free, unless it
+// is nil, when it has finished with b, whether or not a reply was sent. Until then b must
+// not change. free may run on any goroutine, and must not block.
+//
+// Only the latest Lend of a call saves a copy. A Call that no server made never calls free.
+func (c *Call) Lend(b []byte, free func()) {
+	j := c.job
+	if j == nil {
+		return
+	}
+	if free != nil {
+		j.loans = append(j.loans, free)
+	}
+	if j.conn != nil {
+		c.Reply.SetAside(b, j.allocate)
+	}
+}
+
+// Conn returns the connection that the call came on, or nil on UDP.
+func (c *Call) Conn() *Conn {
+	if c.job == nil {
+		return nil
+	}
+	return c.job.conn
+}
 
 // Now returns the current time, for quick handlers to which [time.Now] is a real cost.
 // Until the call detaches, it is the time at which the call's batch was read.

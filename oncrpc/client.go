@@ -17,8 +17,9 @@ type Client struct {
 	resend    Resend
 	timer     *retransmitTimer
 	maxRecord int
-	invalid   error                                 // what is wrong with the options
-	send      func(context.Context, *Request) error // the interceptors, and then roundTrip
+	borrowed  bool  // the connection is a server's, and Close leaves it open
+	invalid   error // what is wrong with the options
+	send      Send  // the interceptors, and then roundTrip
 }
 
 // A Request is one call, with its options and its outcome.
@@ -55,7 +56,10 @@ type Request struct {
 // An Interceptor stands between a caller and the wire. It may change the request, pass
 // it or others to next any number of times, or answer by itself. It must not keep the
 // request after it returns.
-type Interceptor func(ctx context.Context, r *Request, next func(context.Context, *Request) error) error
+type Interceptor func(ctx context.Context, r *Request, next Send) error
+
+// Send is the rest of a call's way to the server, as an [Interceptor] sees it.
+type Send = func(context.Context, *Request) error
 
 // With returns a client whose calls pass through intercept, and then on to c. That
 // gives the calls of a generated client a credential or a policy of their own. The two
@@ -125,7 +129,9 @@ func (c *Client) Do(ctx context.Context, r *Request) error {
 
 // Close closes the socket and ends the calls in flight. It always returns nil.
 func (c *Client) Close() error {
-	c.close()
+	if !c.borrowed {
+		c.close()
+	}
 	return nil
 }
 

@@ -35,7 +35,9 @@ type link struct {
 	stream    net.Conn // the socket, or TLS over it
 	local     netip.AddrPort
 	addresses []netip.AddrPort // on UDP, those of the server's name; the first is in use
-	in        receiver
+	in        receiver         // nil if conn is set
+	polls     bool             // in can try
+	conn      *Conn            // the server's connection that reads this link, if calls go both ways
 	out       *stream.Outbox
 	ctx       context.Context // it ends when the link fails
 	cancel    context.CancelCauseFunc
@@ -68,13 +70,16 @@ func newLink(e *endpoint, socket net.Conn, addresses []netip.AddrPort) *link {
 // start readies a link whose socket has been dialled.
 func (l *link) start() error {
 	l.watchForSilence()
+	if s := l.endpoint.dialer.Callbacks; s != nil && l.endpoint.transport != UDP {
+		return l.serveCallbacks(s)
+	}
 	l.out = &stream.Outbox{Changed: l.wrote}
 	if l.endpoint.transport != UDP {
 		l.useStream()
 	} else if err := l.useDatagrams(); err != nil {
 		return err
 	}
-	if !l.in.canTry() {
+	if !l.polls {
 		l.startReader()
 	}
 	return nil
@@ -98,7 +103,7 @@ func (l *link) send(ctx context.Context, header, args []byte) bool {
 	case l.flushing:
 		l.mu.Unlock()
 		return true
-	case l.endpoint.isShared() && l.in.canTry():
+	case l.endpoint.isShared() && l.polls:
 		// Other callers have probably just been woken too. Let them add their calls.
 		l.flushing = true
 		l.mu.Unlock()

@@ -83,6 +83,12 @@ type Dialer struct {
 	// ended the one before. It runs on a goroutine of its own, and may make calls.
 	OnRedial func(cause error)
 
+	// Callbacks, unless it is nil, answers the calls that the server makes on this client's
+	// connection, as an NFSv4.1 server does. It needs a stream, and no socket of its own.
+	// The connection counts against its limits, MaxRecord too, and closes when it closes.
+	// A broken connection is dialled again only for the client's next call.
+	Callbacks *Server
+
 	// DeadAfter is how long the server's host may leave a TCP connection unacknowledged
 	// before it counts as broken. A slow procedure does not matter, since the server's
 	// kernel acknowledges for it. Zero means 15 s, and negative leaves it to the system.
@@ -139,7 +145,7 @@ func (d *Dialer) NewClient(network, address string) *Client {
 	case transport == UDP && d.TLS != nil:
 		c.invalid = fmt.Errorf("%w: it needs TCP, not UDP", errNoTLS)
 	}
-	return c
+	return c.With(d.Authenticate).With(d.Intercept)
 }
 
 func transportOf(network string) (t Transport, known bool) {
@@ -153,7 +159,7 @@ func transportOf(network string) (t Transport, known bool) {
 	}
 }
 
-// clientOf returns a client that makes its calls through e.
+// clientOf returns a client that makes its calls through e, with no interceptors yet.
 func (d *Dialer) clientOf(e *endpoint) *Client {
 	c := &Client{endpoint: e, resend: d.Resend, maxRecord: positiveOr(d.MaxRecord, DefaultMaxRecord)}
 	c.cred, c.invalid = d.Cred.encode()
@@ -169,5 +175,5 @@ func (d *Dialer) clientOf(e *endpoint) *Client {
 	}
 	c.timer = newRetransmitTimer(positiveOr(d.Retransmit, first), d.Backoff)
 	c.send = c.roundTrip
-	return c.With(d.Authenticate).With(d.Intercept)
+	return c
 }

@@ -39,6 +39,10 @@ func (l *link) catchUp() {
 
 // listen sees to it that p's reply will be read, if it has not been by the return.
 func (l *link) listen(p *pending) {
+	if l.conn != nil {
+		l.conn.expectReply()
+		return
+	}
 	if !l.takeTurn() {
 		return
 	}
@@ -80,10 +84,10 @@ func (l *link) startReader() {
 
 func (l *link) readWhileNeeded() {
 	for l.failure() == nil {
-		if !l.in.canTry() || !l.endpoint.isShared() || !l.spinner.Spin(l.yieldAndTry) {
+		if !l.polls || !l.endpoint.isShared() || !l.spinner.Spin(l.yieldAndTry) {
 			l.in.wait()
 		}
-		if l.in.canTry() && l.endTurn(0) {
+		if l.polls && l.endTurn(0) {
 			return
 		}
 	}
@@ -97,7 +101,6 @@ func (l *link) yieldAndTry() bool {
 
 // A receiver reads a link's socket, delivers the replies and reports the errors.
 type receiver interface {
-	canTry() bool
 	// try reads without waiting, and reports whether anything happened.
 	try() bool
 	wait()
@@ -115,7 +118,8 @@ func (l *link) useStream() {
 	in := &streamReceiver{link: l, raw: poll.NewStream(l.stream), buf: stream.NextBuffer(nil, 0)}
 	in.inbox.Init(positiveOr(l.endpoint.dialer.MaxRecord, DefaultMaxRecord))
 	l.in = in
-	if in.canTry() {
+	l.polls = in.raw != nil
+	if l.polls {
 		l.out.Try = in.raw.TryWrite
 	}
 	l.out.Write = func(b []byte) error {
@@ -123,8 +127,6 @@ func (l *link) useStream() {
 		return err
 	}
 }
-
-func (in *streamReceiver) canTry() bool { return in.raw != nil }
 
 func (in *streamReceiver) try() bool {
 	buf := in.inbox.Buffer(in.buf)
@@ -182,9 +184,8 @@ func (in *streamReceiver) refuse(begin []byte) {
 }
 
 type datagramReceiver struct {
-	link    *link
-	reader  datagram.Reader
-	batched bool
+	link   *link
+	reader datagram.Reader
 }
 
 func (l *link) useDatagrams() error {
@@ -193,7 +194,8 @@ func (l *link) useDatagrams() error {
 	if err != nil {
 		return err
 	}
-	l.in = &datagramReceiver{l, socket.NewReader(), socket.Batched()}
+	l.in = &datagramReceiver{l, socket.NewReader()}
+	l.polls = socket.Batched()
 	var m datagram.Message
 	if l.endpoint.dialer.AnySource && l.addresses != nil {
 		m.Peer = l.addresses[0]
@@ -212,8 +214,6 @@ func (l *link) useDatagrams() error {
 	}
 	return nil
 }
-
-func (in *datagramReceiver) canTry() bool { return in.batched }
 
 func (in *datagramReceiver) try() bool {
 	ok := in.reader.Try()

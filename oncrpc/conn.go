@@ -1,228 +1,184 @@
 package oncrpc
 
-import (
-	"context"
-	"io"
-	"net"
-	"runtime"
-	"sync"
-	"sync/atomic"
-	"time"
+// What a user can do with a connection: keep state on it, close it, and call back on it.
 
-	"github.com/hapax-rpc/hapax/internal/wire"
-	"github.com/hapax-rpc/hapax/oncrpc/internal/datagram"
-	"github.com/hapax-rpc/hapax/oncrpc/internal/poll"
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+
+	"github.com/hapax-rpc/hapax/internal/bufpool"
 )
 
-// lingerTime is how long a shutdown waits for a busy client to notice it.
-const lingerTime = 250 * time.Millisecond
+// maxReadAhead is how many bytes of calls may be held so that a reply behind them can be read.
+const maxReadAhead = 4 << 20
 
-var lastConn atomic.Uint64
+var errReadAhead = errors.New("the peer has sent too many calls ahead of the reply")
 
-// A conn is a server's end of a connection. It closes once its input has ended
-// and every reply has left, so a client may half-close and still be answered.
-type conn struct {
-	server *Server
-	socket net.Conn
-	raw    *poll.Stream // nil if the socket can only be used by blocking
-	out    outbox
-
-	// These belong to the connection's reader.
-	stream  net.Conn // the socket, or TLS over it
-	records wire.Splitter
-	crowded bool // there may be no room for another call
-
-	reserving chan struct{} // the queue of calls in Reserve, so that a change wakes only one
-
-	mu         sync.Mutex
-	changed    sync.Cond
-	peer       Peer  // only the reader writes it
-	loop       *loop // nil if the connection has a reader to itself
-	calls      int   // detached
-	args       int   // the bytes of their arguments
-	partial    int   // the memory of the unfinished record
-	waiting    int   // and of the calls in Reserve
-	reserved   int   // the room that calls have been given there
-	held       int   // what has been added to server.buffered
-	writes     int   // those that had to wait
-	progressed time.Time
-	midRecord  bool // and it began when the connection last progressed
-	alarm      *time.Timer
-	alarmAt    time.Time
-	ended      bool // nothing more will be read
-	closed     bool
-	unwatch    func() bool
-}
-
-func (s *Server) accept(socket net.Conn) {
-	c := &conn{server: s, socket: socket, stream: socket, raw: poll.NewStream(socket), progressed: time.Now()}
-	c.peer = Peer{TCP, datagram.AddrPort(socket.RemoteAddr()), datagram.AddrPort(socket.LocalAddr()), lastConn.Add(1), nil}
-	if _, ok := socket.LocalAddr().(*net.UnixAddr); ok {
-		c.peer.Transport = Unix
-	}
-	c.changed.L, c.records.Max, c.reserving = &c.mu, s.limits.recordSize, make(chan struct{}, 1)
-	c.out.write, c.out.wrote = c.write, c.wrote
-	if c.raw != nil {
-		c.out.try = func(b []byte) (int, error) { return c.raw.TryWrite(b, false) }
-	}
-	if c.peer.Transport != Unix && !s.allows(c.peer.Addr) || !s.track(c) {
-		socket.Close()
-		return
-	}
-	if !s.share(c) {
-		s.workers.start(&streamReader{server: s, source: &soleSource{conn: c}})
-	}
-}
-
-// watch starts the clock, and arranges for a shutdown to interrupt a read.
-func (c *conn) watch() {
+// Peer returns the other end of the connection.
+func (c *Conn) Peer() Peer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.alarmAt = c.deadline()
-	c.alarm = time.AfterFunc(time.Until(c.alarmAt), c.checkDeadline)
-	c.unwatch = context.AfterFunc(c.server.draining, func() { c.socket.SetReadDeadline(longAgo) })
+	return c.peer
 }
 
-func (c *conn) write(b []byte) error {
-	c.stream.SetWriteDeadline(time.Now().Add(c.server.limits.record))
-	_, err := c.stream.Write(b)
-	return err
+// Context returns a context that ends when nothing more will come from the peer: it has
+// closed or reset the connection, or the server is closing it. It has the values that
+// [Server.ConnContext] gave, and [context.Cause] says why it ended.
+//
+// TCP cannot tell a peer that has gone from one that has only closed its sending side. So
+// the context ends for both, while handlers run on and their replies are still sent.
+func (c *Conn) Context() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ctx
 }
 
-func (c *conn) wrote(err error) {
+// Close closes the connection at once. Handlers that are running go on, and replies that
+// have not been sent are lost. It always returns nil.
+func (c *Conn) Close() error {
+	c.close(net.ErrClosed)
+	return nil
+}
+
+func (c *Conn) makeContext() (err error) {
+	c.handlerCtx = c.server.ctx
+	if c.server.ConnContext == nil {
+		return nil
+	}
+	c.handlerCtx, err = c.server.ConnContext(c.server.ctx, c)
 	if err != nil {
-		c.abandon("closing a connection that does not take its replies", err)
-		return
+		return err
 	}
-	c.mu.Lock()
-	c.writes++
-	c.progress()
-	c.unlockAndSettle()
-}
-
-// detach counts a call that goes on while the connection is read.
-func (c *conn) detach(j *job) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	j.conn = c
-	c.calls, c.args = c.calls+1, c.args+len(j.message)
-	c.crowded = !c.hasRoom()
+	c.ctx = withValues{c.ctx, c.handlerCtx}
+	return nil
 }
 
-// finish sends the reply to a call that detached.
-func (c *conn) finish(j *job, reply []byte) {
-	if len(reply) >= largeReply && j.reserved == 0 {
-		c.addInTurn(reply)
-	} else if reply != nil {
-		c.out.add(reply)
-	}
-	c.unreserve(j)
-	args := len(j.message)
-	j.release()
+// withValues is one context's end with another's values.
+type withValues struct {
+	context.Context
+	values context.Context
+}
 
+func (c withValues) Value(key any) any {
+	if v := c.Context.Value(key); v != nil { // package context finds the cause in this way
+		return v
+	}
+	return c.values.Value(key)
+}
+
+// peerIsGone ends the connection's context, and the calls to its peer.
+func (c *Conn) peerIsGone(cause error) {
+	c.gone(cause)
 	c.mu.Lock()
-	c.calls, c.args = c.calls-1, c.args-args
-	others := c.calls > 0
+	l := c.link
 	c.mu.Unlock()
-	if others {
-		runtime.Gosched() // calls that were waiting for the same thing can then share a write
+	if l != nil && l.isDialled() {
+		l.report(cause)
+	} else if l != nil {
+		l.cancel(fmt.Errorf("%w: %w", errConnectionLost, cause))
 	}
-	c.out.flush()
-	c.mu.Lock()
-	c.progress()
-	c.unlockAndSettle()
 }
 
-// hasRoom reports whether another call may be read. The caller holds c.mu.
-func (c *conn) hasRoom() bool {
-	backlog, _ := c.out.backlog()
-	return backlog < maxBacklog && c.waiting < maxWaiting && c.calls < c.server.limits.connCalls && c.args < c.server.limits.connArgs
-}
-
-// isQuiet reports whether nothing is owed to the client. The caller holds c.mu.
-func (c *conn) isQuiet() bool {
-	backlog, _ := c.out.backlog()
-	return backlog == 0 && c.calls == 0
-}
-
-// await waits for a condition, and reports false if the connection closes first.
-func (c *conn) await(condition func() bool) bool {
+// Client returns a client that calls the peer on this connection, as an NFSv4.1 server
+// calls back. It never redials, and its Close does nothing. d may be nil. Only its options
+// for calls apply, such as Cred and Intercept, and not those for connecting.
+//
+// A handler must have detached before it waits for such a call. While a reply is awaited
+// the connection is read even if its calls cannot start, until they take 4 MiB or the
+// server's MaxBuffered runs out. Then the call fails with [ErrUnanswered].
+func (c *Conn) Client(d *Dialer) *Client {
+	d = cmp.Or(d, new(Dialer))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for !c.closed && !condition() {
-		c.changed.Wait()
+	if c.link == nil {
+		e := newEndpoint(&Dialer{NoRedial: true}, c.peer.Transport, "", "")
+		c.attach(newLink(e, c.socket, nil))
+		e.link.Store(c.link)
+		if cause := context.Cause(c.ctx); cause != nil {
+			c.link.cancel(fmt.Errorf("%w: %w", errConnectionLost, cause))
+		}
 	}
-	return !c.closed
+	client := d.clientOf(c.link.endpoint)
+	client.borrowed = true
+	return client.With(d.Authenticate).With(d.Intercept)
 }
 
-// endInput is the reader's last word.
-func (c *conn) endInput() {
-	c.leaveLoop()
-	c.records.Reset()
+// attach has the link's calls leave by the connection's outbox, and its replies come
+// through the connection's reader.
+func (c *Conn) attach(l *link) {
+	c.link = l
+	l.conn = c
+	l.out = &c.out
+	l.reading = true
+}
+
+// serveCallbacks makes a link that was just dialled one of s's connections.
+func (l *link) serveCallbacks(s *Server) error {
+	s.init()
+	c := s.newConn(l.socket, l.stream)
+	if secure, ok := l.stream.(*tls.Conn); ok {
+		state := secure.ConnectionState()
+		c.peer.TLS = &state
+	}
+	c.attach(l)
+	if err := c.open(); err != nil {
+		return finalError{fmt.Errorf("cannot serve callbacks: %w", err)}
+	}
+	context.AfterFunc(l.ctx, func() { c.close(l.failure()) })
+	return nil
+}
+
+func (l *link) isDialled() bool { return l.endpoint.dialer.Callbacks != nil }
+
+// keepsConnOpen reports whether the link's connection is in use, however quiet it is.
+func (l *link) keepsConnOpen() bool { return l.isDialled() || l.endpoint.unanswered.Load() > 0 }
+
+// expectReply is told that a call has been sent to the peer.
+func (c *Conn) expectReply() {
 	c.mu.Lock()
-	c.ended, c.partial, c.midRecord = true, 0, false
-	c.unlockAndSettle()
-}
-
-// unlockAndSettle releases c.mu, and draws the consequences of a change.
-func (c *conn) unlockAndSettle() {
-	s := c.server
-	backlog, memory := c.out.backlog()
-	done := c.ended && !c.closed && backlog == 0 && c.calls == 0
-	busy := done && time.Since(c.progressed) < time.Second
-	secure, over := c.peer.TLS != nil, false
-	if held := c.partial + memory; held != c.held && !c.closed {
-		over = s.buffered.add(held-c.held) > s.limits.buffered
-		c.held = held
-	}
-	c.changed.Broadcast()
-	c.mu.Unlock()
-
-	switch {
-	case busy && s.isDraining(), done && secure:
-		go c.linger()
-	case done:
-		c.close()
-	case over:
-		s.reclaim()
+	defer c.mu.Unlock()
+	if c.paused {
+		c.wakeReader()
 	}
 }
 
-// linger closes a connection politely: TLS wants a last word, and closing with input
-// unread is a reset, which can destroy replies that are on their way.
-func (c *conn) linger() {
-	if half, ok := c.stream.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
-		c.socket.SetReadDeadline(time.Now().Add(lingerTime))
-		io.Copy(io.Discard, c.socket)
+// mustReadAhead reports whether a reply is awaited. Back-pressure would then be a deadlock
+// if the handler that waits is what holds the later calls up. The caller holds c.mu.
+func (c *Conn) mustReadAhead() bool {
+	if c.link == nil || c.link.endpoint.unanswered.Load() == 0 {
+		return false
 	}
-	c.close()
+	if c.held.bytes < maxHeld || c.held.bytes < maxReadAhead && c.server.budget.HasRoom(0) {
+		return true
+	}
+	e := c.link.endpoint
+	e.mu.Lock()
+	xids := slices.Collect(maps.Keys(e.calls))
+	e.mu.Unlock()
+	for _, xid := range xids {
+		e.fail(xid, errReadAhead)
+	}
+	return false
 }
 
-// abandon closes the connection, and says why unless the client simply went away.
-func (c *conn) abandon(why string, err error) {
-	if peer, first := c.close(); first && !isPassing(err) {
-		c.server.log.Warn(why, "peer", peer.String(), "error", err)
-	}
-}
-
-// close reports whether it was the first to close the connection.
-func (c *conn) close() (peer Peer, first bool) {
+// deliver gives a reply to the call that was made to the peer, if there is one.
+func (c *Conn) deliver(record []byte, owned bool) {
 	c.mu.Lock()
-	peer, first = c.peer, !c.closed
-	c.server.buffered.add(-c.held)
-	c.closed, c.held = true, 0
-	c.changed.Broadcast()
+	l := c.link
 	c.mu.Unlock()
-	if !first {
-		return peer, false
+	if l != nil {
+		l.heard.Store(true)
+		l.endpoint.deliver(record)
 	}
-	c.alarm.Stop()
-	c.unwatch()
-	c.leaveLoop()
-	c.socket.Close()
-	if c.server.Observer != nil {
-		c.server.Observer.Closed(peer)
+	if owned {
+		bufpool.Put(record)
 	}
-	c.server.forget(c)
-	return peer, true
 }

@@ -22,7 +22,8 @@ var (
 var ErrTooLarge = errors.New("message is too large")
 
 // ErrDrop is returned by a handler that has done nothing and wants no reply sent,
-// so that the client will send the call again.
+// so that the client will send the call again. On a stream most clients never do, and
+// wait until their time-out. It is also the answer to a call that expects no reply.
 var ErrDrop = errors.New("oncrpc: call dropped")
 
 // ErrServerClosed is returned by Serve and ServePacket after Shutdown or Close.

@@ -111,7 +111,7 @@ func (r *rig) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
 	case procBlock:
 		borrowed := call.Args.Opaque(xdr.Unbounded)
 		if !call.Detach() {
-			return oncrpc.ErrSystem
+			return oncrpc.ErrDrop
 		}
 		r.entered <- struct{}{}
 		select {
@@ -122,7 +122,7 @@ func (r *rig) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
 	case procReserve:
 		n := call.Args.Uint32()
 		if !call.Detach() || !call.Reserve(int(n)) {
-			return oncrpc.ErrSystem
+			return oncrpc.ErrDrop
 		}
 		r.entered <- struct{}{}
 		<-r.gate
@@ -237,6 +237,10 @@ func (p *peer) expectClose() {
 }
 
 func message(xid, procedure uint32, args []byte) []byte {
+	return messageTo(version, xid, procedure, args)
+}
+
+func messageTo(version, xid, procedure uint32, args []byte) []byte {
 	b, _ := xdr.Append(nil, &wire.Call{XID: xid, Program: program, Version: version, Procedure: procedure, Args: args})
 	return b
 }

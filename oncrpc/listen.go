@@ -1,11 +1,9 @@
 package oncrpc
 
 import (
-	"context"
 	"errors"
 	"net"
 	"syscall"
-	"time"
 )
 
 // Listen opens a TCP and a UDP socket on one address, such as "127.0.0.1:7411".
@@ -46,40 +44,13 @@ func (s *Server) ListenAndServe(address string) error {
 	ended := make(chan error, 2)
 	go func() { ended <- s.Serve(stream) }()
 	go func() { ended <- s.ServePacket(packets) }()
-	if err = <-ended; err != ErrServerClosed {
+	err = <-ended
+	if err != ErrServerClosed {
 		stream.Close()
 		packets.Close()
 	}
 	<-ended
 	return err
-}
-
-// Serve answers the calls on each TCP or unix connection that l accepts, and
-// closes l when it returns. After Shutdown or Close it returns [ErrServerClosed].
-func (s *Server) Serve(l net.Listener) error {
-	port := s.begin(l)
-	if port == nil {
-		return ErrServerClosed
-	}
-	defer s.end(port)
-	defer context.AfterFunc(s.draining, port.close)()
-
-	for pause := time.Duration(0); ; {
-		socket, err := l.Accept()
-		switch {
-		case err == nil:
-			s.accept(socket)
-			pause = 0
-		case s.isDraining():
-			return ErrServerClosed
-		case !isPassing(err):
-			return err
-		default:
-			s.log.Warn("cannot accept a connection; trying again", "error", err)
-			pause = min(2*pause+time.Millisecond, 250*time.Millisecond)
-			time.Sleep(pause)
-		}
-	}
 }
 
 // isPassing reports whether a socket may work again after err, as it does after

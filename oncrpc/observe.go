@@ -20,6 +20,7 @@ type Exchange struct {
 	Peer               Peer
 	XID                uint32
 	Proc               Proc
+	Principal          string // as in the Call
 	Received, Answered time.Time
 
 	// Call and Reply are whole messages, without record marks. A server leaves Reply

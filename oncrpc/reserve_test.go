@@ -1,12 +1,13 @@
 package oncrpc_test
 
 import (
+	"context"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
@@ -23,7 +24,7 @@ func TestReserveMakesNoMoreThanTheClientTakes(t *testing.T) {
 		p := askFor(r.listenOnPipes()(), 50, 1<<20)
 		r.open()
 		for taken := range 50 {
-			if synctest.Wait(); len(r.entered) != taken+1 || r.Stats().Calls != 0 {
+			if synctest.Wait(); len(r.entered) != taken+1 {
 				t.Fatalf("%d replies were made and %d taken; %+v", len(r.entered), taken, r.Stats())
 			}
 			p.expect(1)
@@ -31,67 +32,97 @@ func TestReserveMakesNoMoreThanTheClientTakes(t *testing.T) {
 	})
 }
 
-func TestReservationsAreBoundedOverAllConnections(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 32 << 20})
-		dial := r.listenOnPipes()
-		var peers []*peer
-		for range 6 {
-			peers = append(peers, askFor(dial(), 1, 1<<20))
-		}
-		if len(r.entered) != 4 {
-			t.Errorf("%d calls have room", len(r.entered))
-		}
-		r.open()
-		for _, p := range peers {
-			p.expect(1)
-		}
-	})
+func TestReserveGoesByBytes(t *testing.T) {
+	for size, want := range map[uint32]int{1 << 20: 31, 32 << 10: 100} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 32 << 20})
+			dial := r.listenOnPipes()
+			var replies []chan error
+			for range 100 {
+				p := askFor(dial(), 1, size)
+				replies = append(replies, inBackground(func() error { _, err := p.next(); return err }))
+			}
+			if len(r.entered) != want {
+				t.Errorf("%d calls have room for %d bytes, want %d", len(r.entered), size, want)
+			}
+			r.open()
+			for _, reply := range replies {
+				must(t, <-reply)
+			}
+		})
+	}
 }
 
-func TestTooManyWaitingCallsAreRefusedAndNoReaderIsClosed(t *testing.T) {
+func TestASecondReserveReplacesTheFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 4 << 20})
-		dial := r.listenOnPipes()
-		var peers []*peer
-		for range 10 {
-			peers = append(peers, askFor(dial(), 40, 100))
-		}
-		r.open()
-		refused := 0
-		for i, p := range peers {
-			before := refused
-			for range 40 {
-				if reply, _ := wire.ParseReply(p.receive()); !reply.OK() {
-					refused++
+		r := newRig(t, &oncrpc.Server{})
+		r.Handle(program, 3, oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
+			for _, n := range []int{1 << 20, 2 << 20, 100 << 10} {
+				if !call.Reserve(n) || r.Stats().Buffered != n {
+					t.Errorf("after Reserve(%d) the server holds %d bytes", n, r.Stats().Buffered)
 				}
 			}
-			if refused-before > 37 {
-				t.Errorf("connection %d had %d calls refused", i, refused-before)
-			}
-		}
-		if refused == 0 {
-			t.Error("every call could wait")
+			return nil
+		}))
+		p := r.listenOnPipes()()
+		p.send(messageTo(3, 1, procNull, nil))
+		p.expect(1)
+		if synctest.Wait(); r.Stats() != (oncrpc.ServerStats{Conns: 1}) {
+			t.Errorf("the server is left with %+v", r.Stats())
 		}
 	})
 }
 
-func TestStalledClientsHoldNoReservation(t *testing.T) {
+func TestCallsThatWaitForRoomAreNeitherRefusedNorLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, &oncrpc.Server{MaxBuffered: 8 << 20})
-		dial := r.listenOnPipes()
-		for range 8 {
-			askFor(dial(), 50, 300<<10)
-		}
+		r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 4 << 20})
 		r.open()
-		synctest.Wait()
-		began := time.Now()
-		if askFor(dial(), 1, 1<<20).expect(1); time.Since(began) > 0 {
-			t.Error("a client that reads had to wait")
+		dial := r.listenOnPipes()
+		var clients sync.WaitGroup
+		for range 20 {
+			p := askFor(dial(), 20, 512<<10)
+			p.expect(1) // from here on it is known to read
+			clients.Go(func() {
+				for range 19 {
+					time.Sleep(500 * time.Millisecond)
+					p.expect(1)
+					if held := r.Stats().Buffered; held > 6<<20 {
+						t.Errorf("the server holds %d bytes", held)
+					}
+				}
+			})
 		}
-		time.Sleep(2 * time.Second)
-		if open := r.Stats().Conns; open > 6 {
-			t.Errorf("%d connections are still open", open)
+		clients.Wait()
+	})
+}
+
+func TestClientsThatNeverReadDelayOthersOnlyBriefly(t *testing.T) {
+	for name, s := range map[string]*oncrpc.Server{"bytes": {MaxBuffered: 8 << 20}, "calls": {MaxCalls: 36}} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, s)
+			dial := r.listenOnPipes()
+			for range 7 {
+				askFor(dial(), 50, 1<<20)
+			}
+			r.open()
+			synctest.Wait()
+			began := time.Now()
+			askFor(dial(), 1, 1<<20).expect(1)
+			if took := time.Since(began); took == 0 || took > 100*time.Millisecond {
+				t.Errorf("with %s used up, a client that reads waited %v", name, took)
+			}
+		})
+	}
+}
+
+func TestAStalledClientIsLeftAloneWhileThereIsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{})
+		r.open()
+		p := askFor(r.listenOnPipes()(), 5, 1<<20)
+		time.Sleep(oncrpc.DefaultRecordTimeout - time.Second)
+		for range 5 {
+			p.expect(1)
 		}
 	})
 }

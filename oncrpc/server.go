@@ -3,9 +3,11 @@ package oncrpc
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hapax-rpc/hapax/internal/ratelog"
+	"github.com/hapax-rpc/hapax/oncrpc/internal/budget"
 )
 
 // A Server answers calls to any number of programs on any number of sockets.
@@ -42,16 +45,13 @@ type Server struct {
 	// MaxConns bounds the open connections. One more is closed at once.
 	MaxConns int
 
-	// MaxCalls bounds the detached calls. Past it [Call.Detach] fails; a server that
-	// is not Quick then drops the call, for its client to send again.
-	// One connection may have a quarter of them, and then is not read for a while.
+	// MaxCalls bounds the detached calls, and one connection may have a quarter of them.
+	// At the bound a stream waits and a datagram is dropped: see [Call.Detach].
 	MaxCalls int
 
-	// MaxBuffered bounds the bytes of unfinished records and unsent replies. Past it
-	// the connections that have been stalled longest are closed. The arguments of
-	// detached calls may take as much again, and past that Detach fails. So may the
-	// calls that wait for clients to take large replies; near that, a connection that
-	// takes none for a second is closed, and past it [Call.Reserve] fails.
+	// MaxBuffered bounds the bytes of unfinished records, of detached calls and of unsent
+	// replies, together. At the bound the connection that has been stalled longest is
+	// closed. If none is stalled, a stream waits and a datagram is dropped.
 	MaxBuffered int
 
 	// IdleTimeout closes a connection that has had no call for so long.
@@ -66,39 +66,51 @@ type Server struct {
 	Allow []netip.Prefix
 
 	// TLS makes the server offer RPC over TLS (RFC 9289), and answer every call in
-	// clear text, procedure 0 apart, with ErrAuthTooWeak.
+	// clear text, procedure 0 apart, with ErrAuthTooWeak. Every client is asked for a
+	// certificate, but if ClientAuth is NoClientCert, handlers are never shown it.
 	TLS *tls.Config
+
+	// Authenticators lets the server take further flavors of credential. One for AuthNone
+	// or AuthSys sees those calls, with Call.Cred filled in, and may refuse them.
+	Authenticators map[Flavor]Authenticator
+
+	// ConnContext, unless it is nil, is called for each new connection, before it is read
+	// and before any TLS. It returns the context for the connection's handlers, derived
+	// from ctx, or an error to close the connection. The next connection waits for it.
+	ConnContext func(ctx context.Context, c *Conn) (context.Context, error)
+
+	// ConnDone, unless it is nil, is called when a connection has closed and its last
+	// handler has returned, unless ConnContext refused it. Shutdown waits for it.
+	ConnDone func(*Conn)
 
 	// Logger gets the server's complaints, each at most five times a minute.
 	// Nil means slog.Default.
 	Logger *slog.Logger
 
-	// Observer, unless it is nil, is told of every call.
+	// Observer, unless it is nil, is told of every call. AddObserver adds more.
 	Observer Observer
 
 	routes atomic.Pointer[[]route]
 
-	once     sync.Once
-	limits   limits
-	log      *slog.Logger
-	tls      *tls.Config
-	ctx      context.Context // the handlers'; it ends at Close
-	cancel   context.CancelFunc
-	draining context.Context // it ends at Shutdown or Close
-	drain    context.CancelFunc
-	workers  workers
-	calls    gauge // detached calls
-	args     gauge // the bytes of their arguments
-	results  gauge // the memory of those that wait for room in an outbox
-	buffered gauge
+	once       sync.Once
+	limits     limits
+	log        *slog.Logger
+	tls        *tls.Config
+	ctx        context.Context // the handlers'; it ends at Close
+	cancel     context.CancelFunc
+	draining   context.Context // it ends at Shutdown or Close
+	drain      context.CancelFunc
+	workers    workers
+	observers  []Observer
+	dispatcher Handler // dispatch, bound once since a method value allocates
+	datagrams  *budget.Account
 
-	reservations chan struct{} // a token for each call that has reserved room
-
-	mu    sync.Mutex
-	conns map[*conn]struct{}
-	ports []*port
-	loops []*loop
-	open  sync.WaitGroup // sockets and workers; added to under mu, or by one that is counted
+	mu      sync.Mutex
+	budget  *budget.Budget
+	conns   map[*Conn]struct{}
+	ports   []*port
+	pollers []*poller
+	open    sync.WaitGroup // ports, connections and workers; added to under mu, or by one that is counted
 }
 
 type route struct {
@@ -117,6 +129,10 @@ func (s *Server) Handle(program, version uint32, h Handler) {
 	routes := append(slices.Clone(s.currentRoutes()), route{program, version, h})
 	s.routes.Store(&routes)
 }
+
+// AddObserver has o told of every call, beside any other observers. Call it before the
+// server is given a socket.
+func (s *Server) AddObserver(o Observer) { s.observers = append(s.observers, o) }
 
 func (s *Server) currentRoutes() []route {
 	if routes := s.routes.Load(); routes != nil {
@@ -144,7 +160,15 @@ func (s *Server) route(program, version uint32) (Handler, error) {
 func (s *Server) init() {
 	s.once.Do(func() {
 		s.limits = limitsOf(s)
-		s.reservations = make(chan struct{}, s.limits.reservations)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.budget = budget.New(s.limits.calls, s.limits.buffered)
+		s.datagrams = s.budget.Open(nil)
+		s.conns = map[*Conn]struct{}{}
+		s.dispatcher = HandlerFunc(s.dispatch)
+		if s.Observer != nil {
+			s.observers = append(s.observers, s.Observer)
+		}
 		logger := s.Logger
 		if logger == nil {
 			logger = slog.Default()
@@ -154,7 +178,7 @@ func (s *Server) init() {
 		s.draining, s.drain = context.WithCancel(s.ctx)
 		s.workers.init(&s.open, s.draining.Done())
 		if s.TLS != nil {
-			s.tls = forRPC(s.TLS)
+			s.tls = forServer(s.TLS)
 		}
 	})
 }
@@ -186,6 +210,37 @@ func (s *Server) end(p *port) {
 	s.open.Done()
 }
 
+// track counts a connection among those that Shutdown waits for, unless it must be refused.
+func (s *Server) track(c *Conn) error {
+	s.mu.Lock()
+	full, late := len(s.conns) >= s.limits.conns, s.isDraining()
+	if !full && !late {
+		s.conns[c] = struct{}{}
+		s.open.Add(1)
+	}
+	s.mu.Unlock()
+	switch {
+	case late:
+		return ErrServerClosed
+	case full:
+		s.log.Warn("too many connections; refusing more", "limit", s.limits.conns, "peer", c.peer.String())
+		return errors.New("too many connections")
+	}
+	return nil
+}
+
+func (s *Server) forget(c *Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c)
+}
+
+func (s *Server) connections() []*Conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.conns))
+}
+
 func (s *Server) isDraining() bool { return s.draining.Err() != nil }
 
 func (s *Server) allows(client netip.AddrPort) bool {
@@ -199,8 +254,11 @@ func (s *Server) allows(client netip.AddrPort) bool {
 // Shutdown stops reading, finishes the calls in hand, sends their replies and
 // closes every socket. If ctx ends first, it calls Close and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
-	s.stopReading()
+	s.stopAccepting()
 	defer s.Close()
+	for _, c := range s.connections() {
+		c.endInput(ErrServerClosed)
+	}
 	finished := make(chan struct{})
 	go func() {
 		s.open.Wait()
@@ -217,7 +275,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // Close closes every socket and ends the handlers' context. It does not wait for
 // the handlers. It always returns nil.
 func (s *Server) Close() error {
-	s.stopReading()
+	s.stopAccepting()
 	s.cancel()
 	s.mu.Lock()
 	ports := slices.Clone(s.ports)
@@ -226,12 +284,12 @@ func (s *Server) Close() error {
 		p.close()
 	}
 	for _, c := range s.connections() {
-		c.close()
+		c.close(ErrServerClosed)
 	}
 	return nil
 }
 
-func (s *Server) stopReading() {
+func (s *Server) stopAccepting() {
 	s.init()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -249,5 +307,9 @@ type ServerStats struct {
 func (s *Server) Stats() ServerStats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return ServerStats{Conns: len(s.conns), Calls: s.calls.load(), Buffered: s.buffered.load()}
+	if s.budget == nil {
+		return ServerStats{}
+	}
+	buffered := s.budget.Used(budget.Input) + s.budget.Used(budget.Results)
+	return ServerStats{Conns: len(s.conns), Calls: s.budget.Calls(), Buffered: buffered}
 }

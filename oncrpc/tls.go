@@ -25,25 +25,61 @@ const (
 func forRPC(config *tls.Config) *tls.Config {
 	config = config.Clone()
 	config.MinVersion, config.NextProtos = tls.VersionTLS13, []string{alpn}
-	if choose := config.GetConfigForClient; choose != nil {
-		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			chosen, err := choose(hello)
-			if chosen != nil {
-				chosen = forRPC(chosen)
-			}
-			return chosen, err
+	return config
+}
+
+// uncheckedKey is the key, in a handshake's context, of a *bool that is set if the
+// client's certificate is asked for only because the RFC says so.
+type uncheckedKey struct{}
+
+// forServer is forRPC for a server, which must ask every client for a certificate.
+func forServer(config *tls.Config) *tls.Config {
+	usual, choose := askForCertificate(config), config.GetConfigForClient
+	usual.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		unchecked := hello.Context().Value(uncheckedKey{}).(*bool)
+		*unchecked = config.ClientAuth == tls.NoClientCert
+		if choose == nil {
+			return nil, nil
+		}
+		chosen, err := choose(hello)
+		if chosen == nil {
+			return nil, err
+		}
+		*unchecked = chosen.ClientAuth == tls.NoClientCert
+		return askForCertificate(chosen), err
+	}
+	return usual
+}
+
+func askForCertificate(config *tls.Config) *tls.Config {
+	config = forRPC(config)
+	if config.ClientAuth != tls.NoClientCert {
+		return config
+	}
+	// The user's own checks expect no certificate, and must not take this one for verified.
+	config.ClientAuth = tls.RequestClientCert
+	config.VerifyPeerCertificate = nil
+	if verify := config.VerifyConnection; verify != nil {
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			state.PeerCertificates = nil
+			return verify(state)
 		}
 	}
 	return config
 }
 
-// isProbe reports whether the call asks for TLS where it can be had. Anywhere
-// else its flavor is just one that we don't know.
-func (j *job) isProbe() bool {
-	h := &j.header
+// isProbe reports whether a call asks for TLS where it can be had. Anywhere else its
+// flavor is just one that we don't know.
+func (s *Server) isProbe(h *wire.Call, peer *Peer) bool {
 	return h.Cred.Flavor == authTLS && h.Procedure == 0 &&
 		len(h.Cred.Body) == 0 && h.Verf.Flavor == uint32(AuthNone) && len(h.Verf.Body) == 0 &&
-		j.server.TLS != nil && j.Peer.Transport != UDP && j.Peer.TLS == nil
+		s.TLS != nil && peer.Transport != UDP && peer.TLS == nil
+}
+
+// isProbe picks out the one call that is never held, since only the reader can act on it.
+func (c *Conn) isProbe(record []byte) bool {
+	h, err := wire.ParseCall(record)
+	return err == nil && c.server.isProbe(&h, &c.peer)
 }
 
 func probeAccepted(xid uint32) wire.Reply {
@@ -51,24 +87,31 @@ func probeAccepted(xid uint32) wire.Reply {
 }
 
 // startTLS arranges for a handshake after the reply to a probe.
-func (r *streamReader) startTLS() {
-	if len(r.unread) > 0 {
-		// Anyone on the path could have put these bytes here, to be taken for the client's.
-		r.server.log.Warn("closing a connection that sent data behind its TLS probe", "peer", r.conn.peer.String())
-		r.dropInput()
-	} else if sole, ok := r.source.(*soleSource); ok {
-		sole.handshake = true
-	} else {
-		r.moveOut(&soleSource{conn: r.conn, handshake: true})
-	}
-}
-
-// handshake puts the connection under TLS, or closes it.
-func (c *conn) handshake() {
-	if !c.await(c.isQuiet) {
+func (r *streamReader) startTLS(in *input) {
+	if len(in.data) == 0 {
+		r.source.secure(in.conn)
 		return
 	}
-	ctx, cancel := context.WithTimeout(c.server.draining, c.server.limits.record)
+	// Anyone on the path could have put these bytes here, to be taken for the client's.
+	r.server.log.Warn("closing a connection that sent data behind its TLS probe", "peer", in.conn.peer.String())
+	in.data = nil
+	in.conn.endInput(errors.New("data came behind the TLS probe"))
+}
+
+// handshake puts the connection under TLS once nothing is owed in clear text, or closes it.
+func (c *Conn) handshake() {
+	c.mu.Lock()
+	for !c.ended && (c.calls > 0 || c.out.State().Backlog > 0) {
+		c.changed.Wait()
+	}
+	ended := c.ended
+	c.mu.Unlock()
+	if ended {
+		return
+	}
+
+	unchecked := false
+	ctx, cancel := context.WithTimeout(context.WithValue(c.server.draining, uncheckedKey{}, &unchecked), c.server.limits.record)
 	defer cancel()
 	secure := tls.Server(c.socket, c.server.tls)
 	if err := secure.HandshakeContext(ctx); err != nil {
@@ -76,9 +119,14 @@ func (c *conn) handshake() {
 		return
 	}
 	state := secure.ConnectionState()
+	if unchecked {
+		state.PeerCertificates = nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stream, c.out.try, c.peer.TLS = secure, nil, &state
+	c.stream = secure
+	c.out.Try = nil
+	c.peer.TLS = &state
 }
 
 // errNoTLS marks a failure to get TLS that trying again will not mend.
@@ -99,7 +147,8 @@ func (e *endpoint) secure(ctx context.Context, socket net.Conn, p Proc) (net.Con
 		if err != nil {
 			return nil, err
 		}
-		if record, rest, err = records.Next(buf[:n]); err != nil {
+		record, rest, err = records.Next(buf[:n])
+		if err != nil {
 			break
 		}
 	}

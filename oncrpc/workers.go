@@ -1,6 +1,9 @@
 package oncrpc
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // A reader takes calls from sockets and runs them one after another. All its state
 // is in the value and none on a stack, so that when a handler is about to block,
@@ -8,8 +11,6 @@ import "sync"
 type reader interface {
 	// run reads until there is nothing more, or until a call has detached and ended.
 	run()
-	// handOver gives up j, and starts run in another goroutine.
-	handOver(j *job)
 }
 
 // maxIdleWorkers bounds the goroutines that wait for a reader to run.
@@ -21,7 +22,7 @@ type workers struct {
 	busy *sync.WaitGroup
 	stop <-chan struct{}
 	next chan reader
-	idle gauge
+	idle atomic.Int32
 }
 
 func (w *workers) init(busy *sync.WaitGroup, stop <-chan struct{}) {
@@ -38,17 +39,27 @@ func (w *workers) start(r reader) {
 }
 
 func (w *workers) work(r reader) {
-	for {
-		r.run()
-		w.busy.Done()
-		if !w.idle.take(1, maxIdleWorkers) {
-			return
-		}
-		select {
-		case r = <-w.next:
-			w.idle.add(-1)
-		case <-w.stop:
-			return
-		}
+	for r != nil {
+		w.run(r)
+		r = w.await()
+	}
+}
+
+func (w *workers) run(r reader) {
+	defer w.busy.Done() // even if a handler exits the goroutine
+	r.run()
+}
+
+// await returns the next reader to run, or nil if the goroutine should end.
+func (w *workers) await() reader {
+	defer w.idle.Add(-1)
+	if w.idle.Add(1) > maxIdleWorkers {
+		return nil
+	}
+	select {
+	case r := <-w.next:
+		return r
+	case <-w.stop:
+		return nil
 	}
 }

@@ -7,22 +7,53 @@ import (
 	"unsafe"
 )
 
+// minAside is the shortest data that is worth setting aside.
+const minAside = 16 << 10
+
 // An Encoder appends XDR values to a byte slice. The zero value is ready to use.
 // After an error its bytes mean nothing.
 type Encoder struct {
 	buf   []byte
 	err   error
 	depth int
+
+	allocate func(n int) []byte
+	borrowed []byte
+	aside    []byte // data that belongs in buf, at asideAt
+	asideAt  int
 }
 
 // Reset clears any error and makes e append to dst.
-func (e *Encoder) Reset(dst []byte) { e.buf, e.err, e.depth = dst, nil, 0 }
+func (e *Encoder) Reset(dst []byte) { *e = Encoder{buf: dst} }
 
 // Bytes returns the slice given to Reset, with all that was appended since.
-func (e *Encoder) Bytes() []byte { return e.buf }
+func (e *Encoder) Bytes() []byte {
+	if e.aside != nil {
+		e.buf = slices.Insert(e.buf, e.asideAt, e.aside...)
+		e.aside = nil
+	}
+	return e.buf
+}
 
 // Len returns the length of [Encoder.Bytes].
-func (e *Encoder) Len() int { return len(e.buf) }
+func (e *Encoder) Len() int { return len(e.buf) + len(e.aside) }
+
+// SetAside is for transports, and lasts until the next Reset. It lets e leave one opaque
+// or string of 16 KiB or more out of its buffer: see [Encoder.Parts]. If borrowed is not
+// nil, that is data which lies within borrowed, and it is not copied. Otherwise it is the
+// first such data, and it is appended to the empty slice that allocate returns.
+func (e *Encoder) SetAside(borrowed []byte, allocate func(n int) []byte) {
+	e.borrowed, e.allocate = borrowed, allocate
+}
+
+// Parts returns [Encoder.Bytes] without copying what was set aside: it belongs between
+// head and tail. If nothing was, head is everything.
+func (e *Encoder) Parts() (head, aside, tail []byte) {
+	if e.aside == nil {
+		return e.buf, nil, nil
+	}
+	return e.buf[:e.asideAt], e.aside, e.buf[e.asideAt:]
+}
 
 // Err returns the first error, or nil.
 func (e *Encoder) Err() error { return e.err }
@@ -85,6 +116,9 @@ func (e *Encoder) String(s string, bound uint32) {
 		e.Fail(overBound(uint64(len(s)), bound))
 		return
 	}
+	if len(s) >= minAside && e.setAside(s) {
+		return
+	}
 	at, size := len(e.buf), 4+len(s)+padding(len(s))
 	if size > cap(e.buf)-at {
 		e.buf = slices.Grow(e.buf, size)
@@ -94,6 +128,24 @@ func (e *Encoder) String(s string, bound uint32) {
 	binary.BigEndian.PutUint32(b[size-4:], 0) // the padding, under what follows
 	binary.BigEndian.PutUint32(b, uint32(len(s)))
 	copy(b[4:], s)
+}
+
+func (e *Encoder) setAside(s string) bool {
+	at := uintptr(unsafe.Pointer(unsafe.StringData(s))) - uintptr(unsafe.Pointer(unsafe.SliceData(e.borrowed)))
+	switch {
+	case e.aside != nil:
+		return false
+	case len(s) <= len(e.borrowed) && at <= uintptr(len(e.borrowed)-len(s)):
+		e.aside = e.borrowed[at:][:len(s)]
+	case e.borrowed == nil && e.allocate != nil:
+		e.aside = append(e.allocate(len(s)), s...)
+	default:
+		return false
+	}
+	e.Uint32(uint32(len(s)))
+	e.asideAt = len(e.buf)
+	e.buf = append(e.buf, "\x00\x00\x00"[:padding(len(s))]...)
+	return true
 }
 
 // Count writes the length of an array of at most bound elements (§4.13).

@@ -16,12 +16,15 @@ func NewStream(net.Conn) *Stream { return nil }
 
 func (*Stream) TryRead([]byte) (int, error)        { return 0, errors.ErrUnsupported }
 func (*Stream) TryWrite([]byte, bool) (int, error) { return 0, errors.ErrUnsupported }
+func (*Stream) LimitUnsent(int)                    {}
 
 // A Set exists only on Linux.
 type Set struct{}
 
 func NewSet() (*Set, error)           { return nil, errors.ErrUnsupported }
 func (*Set) Add(*Stream, int32) error { return errors.ErrUnsupported }
+func (*Set) Pause(*Stream, int32)     {}
+func (*Set) Resume(*Stream, int32)    {}
 func (*Set) Remove(*Stream)           {}
 func (*Set) Try() bool                { return false }
 func (*Set) Wait() error              { return errors.ErrUnsupported }

@@ -17,7 +17,7 @@ import (
 type Set struct {
 	file   *os.File
 	raw    syscall.RawConn
-	events [128]unix.EpollEvent
+	events [MaxBatch]unix.EpollEvent
 	ready  []int32
 
 	// Bound once, since a method value allocates.
@@ -45,16 +45,28 @@ func NewSet() (*Set, error) {
 }
 
 // Add watches a stream, and names it id.
-func (s *Set) Add(stream *Stream, id int32) error { return s.change(unix.EPOLL_CTL_ADD, stream, id) }
+func (s *Set) Add(stream *Stream, id int32) error {
+	return s.change(unix.EPOLL_CTL_ADD, stream, id, unix.EPOLLIN)
+}
+
+// Pause ignores a stream's input. The stream is then reported only once, if its peer hangs up.
+func (s *Set) Pause(stream *Stream, id int32) {
+	_ = s.change(unix.EPOLL_CTL_MOD, stream, id, unix.EPOLLRDHUP|unix.EPOLLONESHOT) // it fails only if closed
+}
+
+// Resume undoes Pause.
+func (s *Set) Resume(stream *Stream, id int32) {
+	_ = s.change(unix.EPOLL_CTL_MOD, stream, id, unix.EPOLLIN)
+}
 
 // Remove stops watching a stream.
-func (s *Set) Remove(stream *Stream) { _ = s.change(unix.EPOLL_CTL_DEL, stream, 0) } // closing removes it too
+func (s *Set) Remove(stream *Stream) { _ = s.change(unix.EPOLL_CTL_DEL, stream, 0, 0) } // closing removes it too
 
-func (s *Set) change(op int, stream *Stream, id int32) error {
+func (s *Set) change(op int, stream *Stream, id int32, events uint32) error {
 	var closed, failed error
 	err := s.raw.Control(func(set uintptr) {
 		closed = stream.raw.Control(func(fd uintptr) {
-			failed = unix.EpollCtl(int(set), op, int(fd), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: id})
+			failed = unix.EpollCtl(int(set), op, int(fd), &unix.EpollEvent{Events: events, Fd: id})
 		})
 	})
 	return cmp.Or(err, closed, os.NewSyscallError("epoll_ctl", failed))

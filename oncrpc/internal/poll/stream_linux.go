@@ -51,6 +51,14 @@ func (s *Stream) TryWrite(b []byte, more bool) (int, error) {
 	return s.write.do(s.raw, b, 0)
 }
 
+// LimitUnsent keeps the kernel from taking much more than n bytes that it cannot send yet.
+// Otherwise it holds megabytes for each peer that does not read, where nobody counts them.
+func (s *Stream) LimitUnsent(n int) {
+	_ = s.raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, n) // unix sockets need none
+	})
+}
+
 const neverWait = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 
 // A transfer is a system call with its arguments and results. A closure made for

@@ -22,6 +22,7 @@ const (
 // reading, and holds no memory between records.
 type Inbox struct {
 	wire.Splitter
+	granted int  // the memory that a long record has been allowed
 	pooled  bool // the unfinished record is in memory from bufpool
 	partial Partial
 	counted int // the record's length when it last moved
@@ -51,19 +52,30 @@ func (in *Inbox) Next(data []byte) (record []byte, owned bool, rest []byte, err 
 	record, rest, err = in.Splitter.Next(data)
 	if record != nil {
 		owned = in.pooled
-		in.pooled = false
+		in.pooled, in.granted = false, 0
 		in.Restart()
 	}
 	return record, owned, rest, err
 }
 
-// IsLong reports whether the unfinished record will get memory for all its length at
-// the next read.
-func (in *Inbox) IsLong() bool { return len(in.Buffered()) >= long }
+func (in *Inbox) isLong() bool { return len(in.Buffered()) >= long }
+
+// Needs returns the memory that further reads may take for a long record, or 0 if there is
+// none or Grant has been called. Asking for all at once keeps half-read records from
+// waiting for each other.
+func (in *Inbox) Needs() int {
+	if !in.isLong() || in.granted > 0 {
+		return 0
+	}
+	return bufpool.Size(in.Longest())
+}
+
+// Grant notes that the unfinished record has been allowed n bytes.
+func (in *Inbox) Grant(n int) { in.granted = n }
 
 // Buffer returns where to read: into a long record's own memory, or else into buf.
 func (in *Inbox) Buffer(buf []byte) []byte {
-	if in.IsLong() {
+	if in.isLong() {
 		if space := in.Space(long); space != nil {
 			return space
 		}
@@ -85,7 +97,7 @@ func (in *Inbox) Partial(now time.Time) Partial {
 		in.partial.Moved = now
 		in.counted = length
 	}
-	in.partial.Memory = cap(in.Buffered())
+	in.partial.Memory = max(cap(in.Buffered()), in.granted)
 	return in.partial
 }
 
@@ -95,7 +107,7 @@ func (in *Inbox) Restart() { in.partial.Began = time.Time{} }
 // Discard frees the unfinished record.
 func (in *Inbox) Discard() {
 	bufpool.Put(in.Buffered())
-	in.pooled = false
+	in.pooled, in.granted = false, 0
 	in.Reset()
 }
 

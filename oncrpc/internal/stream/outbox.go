@@ -117,16 +117,21 @@ func (o *Outbox) push(c chunk) {
 }
 
 // Flush starts writing the queue, unless that is under way.
-func (o *Outbox) Flush() {
-	if b, more := o.Begin(); b != nil {
-		o.writeFrom(b, more)
-	}
+func (o *Outbox) Flush() { o.writeFrom(o.takeTurn()) }
+
+// Begin is the first half of Flush, for a caller that writes many outboxes at once. Unless
+// it returns nil, the caller writes what it can of b without waiting, and tells Continue.
+func (o *Outbox) Begin() []byte {
+	b, _ := o.takeTurn()
+	return b
 }
 
-// Begin takes the turn to write, and returns the first bytes and whether more follow.
-// It returns nil if there are none, or the turn is taken. Otherwise the caller writes
-// what it can without waiting, and tells Continue.
-func (o *Outbox) Begin() (b []byte, more bool) {
+// Continue is the second half.
+func (o *Outbox) Continue(n int, err error) { o.writeFrom(o.advance(n, err, false)) }
+
+// takeTurn returns the first bytes and whether more follow. It returns nil if there are
+// none, or another goroutine has the turn to write.
+func (o *Outbox) takeTurn() (b []byte, more bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.writing {
@@ -141,13 +146,6 @@ func (o *Outbox) front() (b []byte, more bool) {
 		return nil, false
 	}
 	return o.queue[0].data[o.offset:], len(o.queue) > 1
-}
-
-// Continue takes the result of the write after Begin, and writes the rest.
-func (o *Outbox) Continue(n int, err error) {
-	if b, more := o.advance(n, err, false); b != nil {
-		o.writeFrom(b, more)
-	}
 }
 
 func (o *Outbox) writeFrom(b []byte, more bool) {

@@ -75,7 +75,7 @@ type packetSocket struct {
 	writers sync.Pool          // for detached calls
 }
 
-func (p *packetSocket) start(r *packetReader) {
+func (p *packetSocket) start(r reader) {
 	p.busy.Add(1)
 	p.server.workers.start(r)
 }
@@ -86,17 +86,21 @@ func (p *packetSocket) flush(w datagram.Writer) {
 	}
 }
 
-// finish sends the reply to a call that detached.
-func (p *packetSocket) finish(j *job, reply []byte) {
-	defer j.release()
+// send adds a reply to its reader's batch, or sends it at once if the call detached.
+func (p *packetSocket) send(j *job, reply []byte) {
 	if reply == nil {
+		return
+	}
+	m := datagram.Message{Data: reply, Peer: j.Peer.Addr, Local: j.Peer.Local}
+	if r, ok := j.reader.(*packetReader); ok {
+		r.out.Add(m)
 		return
 	}
 	w, ok := p.writers.Get().(datagram.Writer)
 	if !ok {
 		w = p.NewWriter()
 	}
-	w.Add(datagram.Message{Data: reply, Peer: j.Peer.Addr, Local: j.Peer.Local})
+	w.Add(m)
 	p.flush(w)
 	p.writers.Put(w)
 }
@@ -112,8 +116,6 @@ type packetReader struct {
 	readAt  time.Time
 }
 
-func (r *packetReader) handOver(*job) { r.socket.start(r) }
-
 func (r *packetReader) run() {
 	p, s := r.socket, r.socket.server
 	defer p.busy.Done()
@@ -121,20 +123,18 @@ func (r *packetReader) run() {
 		r.in, r.out = p.NewReader(), p.NewWriter()
 	}
 	j := s.newJob(r)
+	j.packets = p
 	for len(r.unread) > 0 || r.read() {
 		m := &r.unread[0]
-		if r.unread = r.unread[1:]; !s.allows(m.Peer) {
+		r.unread = r.unread[1:]
+		if !s.allows(m.Peer) {
 			continue
 		}
 		j.Peer = Peer{Transport: UDP, Addr: m.Peer, Local: m.Local}
-		j.MaxReply, j.readAt = s.limits.datagramResults, r.readAt
-		reply := j.run(m.Data)
-		if j.detached() {
-			p.finish(j, reply)
+		j.MaxReply = s.limits.datagramResults
+		j.readAt = r.readAt
+		if detached := j.run(m.Data, false); detached {
 			return
-		}
-		if reply != nil {
-			r.out.Add(datagram.Message{Data: reply, Peer: m.Peer, Local: m.Local})
 		}
 	}
 	j.release()
@@ -158,13 +158,15 @@ func (r *packetReader) read() bool {
 			r.in.Wait()
 		}
 		var err error
-		if r.unread, err = r.in.Batch(); isPassing(err) {
+		r.unread, err = r.in.Batch()
+		if isPassing(err) {
 			p.server.log.Warn("cannot read from UDP; trying again", "error", err)
 		} else if err != nil {
 			p.fail(err)
 		}
 	}
-	if r.readAt = time.Now(); len(r.unread) >= busyBatch {
+	r.readAt = time.Now()
+	if len(r.unread) >= busyBatch {
 		select {
 		case helper := <-p.helpers:
 			p.start(helper)
@@ -176,7 +178,7 @@ func (r *packetReader) read() bool {
 
 // spin polls for input, unless detached calls could make better use of the core.
 func (s *Server) spin(spinner *poll.Spinner, try func() bool) bool {
-	if s.calls.load() > 0 {
+	if s.budget.Calls() > 0 {
 		return false
 	}
 	return spinner.Spin(try)
