@@ -73,7 +73,8 @@ func TestEachVersionOverEachTransport(t *testing.T) {
 
 				expect("removal", true, c.Unset, Entry{Program: program, Version: 2})
 				expect("removal again", false, c.Unset, Entry{Program: program, Version: 2})
-				if first.Owner = unknownOwner; version == 2 {
+				first.Owner = unknownOwner
+				if version == 2 {
 					first.Owner = ""
 				}
 				if all, err := c.Dump(ctx); err != nil || !slices.Equal(all, []Entry{first}) {

@@ -27,14 +27,30 @@ preprocessor. After a mistake in them nothing is written.`
 
 // Flags say what to generate.
 type Flags struct {
-	spec           idl.Options
-	lang, pkg, out string
-	ports          []string
+	spec     idl.Options
+	lang     language
+	pkg, out string
+	ports    []string
+}
+
+// A language is the value of --lang.
+type language string
+
+func (l *language) String() string { return string(*l) }
+func (l *language) Type() string   { return "go|lua" }
+
+func (l *language) Set(text string) error {
+	*l = language(strings.ToLower(text))
+	if *l != "go" && *l != "lua" {
+		return errors.New("want one of go, lua")
+	}
+	return nil
 }
 
 // Define adds the generator's flags to set.
 func (f *Flags) Define(set *pflag.FlagSet) {
-	set.StringVar(&f.lang, "lang", "go", "the language to write: `go|lua`")
+	f.lang = "go"
+	set.Var(&f.lang, "lang", "the language to write")
 	set.StringSliceVar(&f.ports, "port", nil, "with --lang lua, also dissect port `N` as RPC (repeatable)")
 	set.StringVar(&f.pkg, "package", os.Getenv("GOPACKAGE"), "the Go package's `NAME`; under go generate, the current one")
 	set.StringVar(&f.out, "out", "-", "the `FILE` to write, or - for standard output")
@@ -59,15 +75,11 @@ func (f *Flags) Run(files []string, stdout io.Writer) error {
 	if len(spec.Defs) == 0 {
 		return fmt.Errorf("nothing is defined in %s: is it empty, or does it need a -D?", strings.Join(files, ", "))
 	}
-	var code []byte
-	switch strings.ToLower(f.lang) {
-	case "go":
-		code, err = f.goCode(spec)
-	case "lua":
-		code, err = f.dissector(spec)
-	default:
-		err = fmt.Errorf("--lang %q: want one of go, lua", f.lang)
+	generate := f.goCode
+	if f.lang == "lua" {
+		generate = f.dissector
 	}
+	code, err := generate(spec)
 	if err != nil {
 		return err
 	}
