@@ -78,6 +78,28 @@ func TestWhatMakesACallNew(t *testing.T) {
 	}
 }
 
+func TestAPrincipalStandsForTheUser(t *testing.T) {
+	s := newSubject(drc.Config{})
+	for _, c := range []struct {
+		principal string
+		cred      oncrpc.Cred
+		runs      bool
+	}{
+		{"one@REALM", oncrpc.Cred{}, true},
+		{"one@REALM", oncrpc.Cred{Flavor: 6, UID: 1, GID: 2}, false},
+		{"two@REALM", oncrpc.Cred{}, true},
+		{"two@REALM", oncrpc.Cred{Flavor: 6, UID: 1, GID: 2}, false},
+		{"", oncrpc.Cred{}, true},
+		{"", oncrpc.Cred{Flavor: 6, UID: 1, GID: 2}, true},
+	} {
+		call := newCall(1, 7)
+		call.Principal, call.Cred = c.principal, c.cred
+		if s.ran(call) != c.runs {
+			t.Errorf("%+v", c)
+		}
+	}
+}
+
 func TestScopes(t *testing.T) {
 	local := func(conn uint64) *oncrpc.Call {
 		call := newCall(0, 7)

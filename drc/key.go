@@ -52,7 +52,7 @@ func (k key) isTwin(other key) bool {
 
 func keyOf(call *oncrpc.Call, seed maphash.Seed) key {
 	digest := maphash.Bytes(seed, call.Args.Rest())
-	if call.Cred.Flavor != oncrpc.AuthNone || call.Peer.TLS != nil {
+	if call.Cred.Flavor != oncrpc.AuthNone || call.Principal != "" || call.Peer.TLS != nil {
 		digest = maphash.Comparable(seed, [2]uint64{digest, hashUser(call, seed)})
 	}
 	p := &call.Proc
@@ -61,12 +61,17 @@ func keyOf(call *oncrpc.Call, seed maphash.Seed) key {
 	return key{digest<<8 | uint64(procedure), call.XID}
 }
 
-// hashUser leaves out the credential's stamp, which a client may change between copies.
+// hashUser leaves out what a client may change between copies: the credential's stamp
+// and, if there is a principal, the way in which it was proved.
 func hashUser(call *oncrpc.Call, seed maphash.Seed) uint64 {
-	var user struct{ flavor, uid, gid, certificate uint64 }
-	user.flavor = uint64(call.Cred.Flavor)
-	user.uid = uint64(call.Cred.UID)
-	user.gid = uint64(call.Cred.GID)
+	var user struct{ principal, flavor, uid, gid, certificate uint64 }
+	if call.Principal != "" {
+		user.principal = maphash.String(seed, call.Principal)
+	} else {
+		user.flavor = uint64(call.Cred.Flavor)
+		user.uid = uint64(call.Cred.UID)
+		user.gid = uint64(call.Cred.GID)
+	}
 	if session := call.Peer.TLS; session != nil && len(session.PeerCertificates) > 0 {
 		user.certificate = maphash.Bytes(seed, session.PeerCertificates[0].Raw)
 	}
