@@ -24,9 +24,8 @@ import (
 const maxMetricsConns = 64
 
 // observe starts what watches the server. With nothing to start, the server has
-// no Observer, and does not even read the clock for a call.
+// no observer, and does not even read the clock for a call.
 func (s *serve) observe(cmd *cobra.Command, store *kvserver.Server) error {
-	var all observers
 	if s.metrics != "" {
 		m := metrics.New(&s.rpc, kvprog.KVProgProcedures)
 		m.Status = kvStatusOf
@@ -36,23 +35,21 @@ func (s *serve) observe(cmd *cobra.Command, store *kvserver.Server) error {
 		if err := s.serveMetrics(pages); err != nil {
 			return err
 		}
-		all = append(all, m)
+		s.rpc.AddObserver(m)
 	}
 	if s.logCalls {
 		calls := calllog.New(s.log, kvprog.KVProgProcedures)
 		calls.Status = kvStatusOf
 		s.atExit(calls.Close)
-		all = append(all, calls)
+		s.rpc.AddObserver(calls)
 	}
 	capture, err := s.capture.open(cmd, s.log)
 	if err != nil {
 		return err
-	} else if capture != nil {
-		s.atExit(capture.Close)
-		all = append(all, capture)
 	}
-	if len(all) > 0 {
-		s.rpc.Observer = all
+	if capture != nil {
+		s.atExit(capture.Close)
+		s.rpc.AddObserver(capture)
 	}
 	return nil
 }
@@ -126,18 +123,4 @@ func (s *serve) serveMetrics(handler http.Handler) error {
 	s.atExit(func() { web.Close() })
 	fmt.Fprintf(s.out, "metrics at http://%s/metrics, and health at /healthz\n", listener.Addr())
 	return nil
-}
-
-type observers []oncrpc.Observer
-
-func (all observers) Observe(e *oncrpc.Exchange) {
-	for _, o := range all {
-		o.Observe(e)
-	}
-}
-
-func (all observers) Closed(peer oncrpc.Peer) {
-	for _, o := range all {
-		o.Closed(peer)
-	}
 }

@@ -2,7 +2,7 @@
 // permissions, and has no links or special files.
 //
 //	go run ./examples/nfs
-//	mount -o vers=3,proto=tcp,port=2049,mountport=2049,mountproto=tcp,nolock 127.0.0.1:/ /mnt
+//	mount -o vers=3,proto=tcp,port=2049,mountport=2049,nolock 127.0.0.1:/ /mnt
 package main
 
 import (
@@ -10,35 +10,28 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 
 	"github.com/hapax-rpc/hapax/drc"
 	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/calllog"
+	"github.com/hapax-rpc/hapax/oncrpc/capture"
+	"github.com/hapax-rpc/hapax/oncrpc/metrics"
 )
 
 //go:generate go run ../../cmd/hapax-gen --out nfs3_gen.go nfs3.x
 
-func main() {
-	address := flag.String("listen", "127.0.0.1:2049", "serve NFS and MOUNT on this TCP `address`")
-	cached := flag.Bool("cache", true, "answer a retried call with the first reply")
-	flag.Parse()
-
-	listener, err := net.Listen("tcp", *address)
-	if err != nil {
-		log.Fatal(err)
-	}
-	server := newServer(*cached)
-	fmt.Println("listening on", listener.Addr())
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
-	context.AfterFunc(ctx, func() { server.Close() })
-	if err := server.Serve(listener); ctx.Err() == nil {
-		log.Print(err)
-	}
-}
+var (
+	address        = flag.String("listen", "127.0.0.1:2049", "serve NFS and MOUNT on this TCP `address`")
+	cached         = flag.Bool("cache", true, "answer a retried call with the first reply")
+	logCalls       = flag.Bool("log-calls", false, "log a line for each call")
+	capturePath    = flag.String("capture", "", "write every call and reply to this pcapng `file`")
+	metricsAddress = flag.String("metrics", "", "serve Prometheus metrics on this `address`")
+)
 
 func newServer(cached bool) *oncrpc.Server {
 	fs := newFileSystem()
@@ -51,4 +44,54 @@ func newServer(cached bool) *oncrpc.Server {
 	server.Handle(NFS_PROGRAM, NFS_V3, nfs)
 	server.Handle(MOUNT_PROGRAM, MOUNT_V3, fs.locked(NewMountV3Handler(mounter{fs: fs})))
 	return server
+}
+
+func main() {
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	if err := run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// run serves until ctx ends.
+func run(ctx context.Context) error {
+	listener, err := net.Listen("tcp", *address)
+	if err != nil {
+		return err
+	}
+	server := newServer(*cached)
+
+	if *logCalls {
+		calls := calllog.New(slog.Default(), NFSProgramProcedures, MountProgramProcedures)
+		defer calls.Close()
+		server.AddObserver(calls)
+	}
+	if *capturePath != "" {
+		file, err := capture.Create(*capturePath, capture.DefaultLimit, slog.Default())
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		server.AddObserver(file)
+	}
+	if *metricsAddress != "" {
+		web, err := net.Listen("tcp", *metricsAddress)
+		if err != nil {
+			return err
+		}
+		m := metrics.New(server, NFSProgramProcedures, MountProgramProcedures)
+		server.AddObserver(m)
+		go http.Serve(web, m.Handler())
+		fmt.Printf("metrics at http://%v/metrics\n", web.Addr())
+	}
+
+	fmt.Println("listening on", listener.Addr())
+	context.AfterFunc(ctx, func() { server.Close() })
+	err = server.Serve(listener)
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }

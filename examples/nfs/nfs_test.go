@@ -1,22 +1,12 @@
 package main
 
 import (
-	"net"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
-
-func serve(t *testing.T, server *oncrpc.Server) (address string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testenv.Check(t, err)
-	go server.Serve(listener)
-	t.Cleanup(func() { server.Close() })
-	return listener.Addr().String()
-}
 
 func TestRefusalsLeaveTheTreeAsItWas(t *testing.T) {
 	fs := newFileSystem()

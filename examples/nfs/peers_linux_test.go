@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/hapax-rpc/hapax/internal/guest"
@@ -17,6 +20,14 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
+
+func serve(t *testing.T, server *oncrpc.Server) (address string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	testenv.Check(t, err)
+	go server.Serve(listener)
+	t.Cleanup(func() { server.Close() })
+	return listener.Addr().String()
+}
 
 // sample returns bytes that take several READs and WRITEs, and end in the middle of one.
 func sample() []byte {
@@ -30,9 +41,23 @@ func url(address, path string) string {
 	return fmt.Sprintf("nfs://%s%s?nfsport=%s&mountport=%[3]s", host, path, port)
 }
 
-func TestLibnfsCopiesAFileThrough(t *testing.T) {
-	address := serve(t, newServer(true))
+// TestMain lets a test run its own binary as the server.
+func TestMain(m *testing.M) {
+	if os.Getenv("RUN_AS_SERVER") != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func TestLibnfsCopiesAFileThroughWhileThreeObserversWatch(t *testing.T) {
 	dir := t.TempDir()
+	pcap := filepath.Join(dir, "nfs.pcapng")
+	cmd := testenv.Command(t, os.Args[0], "--listen", "127.0.0.1:0", "--log-calls", "--capture", pcap, "--metrics", "127.0.0.1:0")
+	cmd.Env = append(os.Environ(), "RUN_AS_SERVER=1")
+	server := testenv.Start(t, cmd)
+	printed := server.Await(`metrics at (\S+)\nlistening on (\S+)\n`)
+	metricsURL, address := printed[0], printed[1]
 	original, copied := filepath.Join(dir, "original"), filepath.Join(dir, "copy")
 	testenv.Check(t, os.WriteFile(original, sample(), 0o666))
 
@@ -45,6 +70,27 @@ func TestLibnfsCopiesAFileThrough(t *testing.T) {
 	}
 	if listing := testenv.Run(t, "nfs-ls", url(address, "/")); !strings.HasSuffix(listing, fmt.Sprintf(" %d file\n", len(got))) {
 		t.Errorf("nfs-ls gave:\n%s", listing)
+	}
+
+	response, err := http.Get(metricsURL)
+	testenv.Check(t, err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	testenv.Check(t, err)
+	if status := server.End(syscall.SIGINT); status != 0 {
+		t.Errorf("exit status %d", status)
+	}
+	_, port, _ := net.SplitHostPort(address)
+	created := testenv.Run(t, "tshark", "-r", pcap, "-d", "tcp.port=="+port+",rpc", "-Y", "nfs.procedure_v3 == 8",
+		"-T", "fields", "-e", "nfs.name", "-e", "frame.comment")
+	for _, seen := range [][2]string{
+		{string(page), `hapax_calls_total{outcome="executed",procedure="CREATE",status="SUCCESS"} 1`},
+		{server.Output(), "procedure=MNT status=SUCCESS outcome=executed"},
+		{created, "file\texecuted\n"},
+	} {
+		if !strings.Contains(seen[0], seen[1]) {
+			t.Errorf("no %q in:\n%s", seen[1], seen[0])
+		}
 	}
 }
 

@@ -1,7 +1,8 @@
 // Package calllog logs a line for each call that a server answers, copies included.
 //
 // A line has the message "call" and the fields peer, xid, procedure, status,
-// outcome and took. It holds no arguments or results.
+// outcome and took, and principal if an authenticator has named the caller.
+// It holds no arguments or results.
 package calllog
 
 import (
@@ -62,6 +63,9 @@ func (l *Log) Observe(e *oncrpc.Exchange) {
 		slog.String("outcome", label.Outcome(e)),
 		slog.Duration("took", e.Answered.Sub(e.Received)),
 	)
+	if e.Principal != "" {
+		line.AddAttrs(slog.String("principal", e.Principal))
+	}
 	select {
 	case l.lines <- line:
 	default:

@@ -19,7 +19,7 @@ func TestLines(t *testing.T) {
 	calls.Status = func(e *oncrpc.Exchange) string { return string(e.Results) }
 	for _, e := range []oncrpc.Exchange{
 		{Proc: first, Reply: []byte{}, Outcome: oncrpc.Executed},
-		{Proc: second, Reply: []byte{}, Results: []byte("OWN"), Outcome: oncrpc.Replayed},
+		{Proc: second, Reply: []byte{}, Results: []byte("OWN"), Principal: "a\nb", Outcome: oncrpc.Replayed},
 		{Proc: unnamed, Reply: []byte{}, Err: oncrpc.ErrProcUnavail, Outcome: oncrpc.Refused("PROC_UNAVAIL")},
 		{Proc: first, Err: oncrpc.ErrDrop, Outcome: oncrpc.Dropped},
 	} {
@@ -30,7 +30,7 @@ func TestLines(t *testing.T) {
 	}
 	calls.Close()
 	const want = `level=INFO msg=call peer="udp 127.0.0.1:700" xid=0x0000000a procedure=FIRST status=SUCCESS outcome=executed took=1ms
-level=INFO msg=call peer="udp 127.0.0.1:700" xid=0x0000000a procedure=SECOND status=OWN outcome=replayed took=1ms
+level=INFO msg=call peer="udp 127.0.0.1:700" xid=0x0000000a procedure=SECOND status=OWN outcome=replayed took=1ms principal="a\nb"
 level=INFO msg=call peer="udp 127.0.0.1:700" xid=0x0000000a procedure=3/4/5 status=PROC_UNAVAIL outcome=refused took=1ms
 level=INFO msg=call peer="udp 127.0.0.1:700" xid=0x0000000a procedure=FIRST status=none outcome=dropped took=1ms
 `

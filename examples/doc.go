@@ -1,0 +1,2 @@
+// Package examples holds whole programs to copy, one in each directory.
+package examples
