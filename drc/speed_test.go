@@ -153,20 +153,28 @@ func BenchmarkMiss(b *testing.B) {
 	run(counting[0], 64, 640)
 }
 
-// BenchmarkCores is for running with -cpu 1,2. Each core has clients of its own.
+// BenchmarkCores is for running with -cpu 1,2. Each core has clients of its own. The
+// case with a cache for each core shows the most that the machine can give.
 func BenchmarkCores(b *testing.B) {
-	cache := drc.New(drc.Config{})
-	loads := make([]*load, runtime.GOMAXPROCS(0))
-	for i := range loads {
-		loads[i] = newLoad(cache, counting[0], 4*i, 4, 16)
-		loads[i].run(2_200_000 / len(loads))
+	for _, shared := range []bool{true, false} {
+		b.Run(fmt.Sprintf("shared=%v", shared), func(b *testing.B) {
+			cache := drc.New(drc.Config{})
+			loads := make([]*load, runtime.GOMAXPROCS(0))
+			for i := range loads {
+				if !shared {
+					cache = drc.New(drc.Config{MaxBytes: drc.DefaultMaxBytes / len(loads)})
+				}
+				loads[i] = newLoad(cache, counting[0], 4*i, 4, 16)
+				loads[i].run(2_200_000 / len(loads))
+			}
+			var started atomic.Int32
+			b.ResetTimer()
+			b.RunParallel(func(pb *testing.PB) {
+				l := *loads[started.Add(1)-1]
+				for pb.Next() {
+					l.run(1)
+				}
+			})
+		})
 	}
-	var started atomic.Int32
-	b.ResetTimer()
-	b.RunParallel(func(pb *testing.PB) {
-		l := *loads[started.Add(1)-1]
-		for pb.Next() {
-			l.run(1)
-		}
-	})
 }
