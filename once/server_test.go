@@ -1,6 +1,7 @@
 package once_test
 
 import (
+	"bytes"
 	"context"
 	"log/slog"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/hapax-rpc/hapax/once"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
+	"github.com/hapax-rpc/hapax/xdr"
 )
 
 func listen(t *testing.T, server *oncrpc.Server) string {
@@ -68,4 +70,44 @@ func TestServerWithoutAGuardRunsNothing(t *testing.T) {
 	wantError(t, err, once.ErrUnsupported)
 	wantNotSent(t, err)
 	r.want(0, 0)
+}
+
+func TestCallStopsWaitingWhenItsClientIsGone(t *testing.T) {
+	r := &rig{t: t}
+	r.down.Store(true)
+	s := r.newServer(once.Config{})
+	rpc := new(oncrpc.Dialer).NewClient("tcp", listen(t, s.Server))
+	go rpc.Do(t.Context(), &oncrpc.Request{Proc: add, Args: word(1)})
+	awaitCalls := func(n int) {
+		for deadline := time.Now().Add(time.Minute); s.Stats().Calls != n; time.Sleep(time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("the server never has %d calls", n)
+			}
+		}
+	}
+	awaitCalls(1)
+	rpc.Close()
+	awaitCalls(0)
+}
+
+func TestLentResultsAreStored(t *testing.T) {
+	lent := make([]byte, 64<<10)
+	for i := range lent {
+		lent[i] = byte(i)
+	}
+	want := append(append(word(1), word(uint32(len(lent)))...), lent...)
+	for _, intercept := range []oncrpc.Interceptor{nil, new(once.Sessions).Intercept} {
+		r := &rig{t: t, during: func(call *oncrpc.Call) error {
+			call.Lend(lent, func() {})
+			call.Reply.Opaque(lent, xdr.Unbounded)
+			return nil
+		}}
+		rpc := (&oncrpc.Dialer{Intercept: intercept}).NewClient("tcp", listen(t, r.newServer(once.Config{}).Server))
+		defer rpc.Close()
+		request := oncrpc.Request{Proc: add, Args: word(1)}
+		check(t, rpc.Do(t.Context(), &request))
+		if !bytes.Equal(request.Results, want) {
+			t.Errorf("the results have %d bytes, and are not those that were lent", len(request.Results))
+		}
+	}
 }

@@ -43,7 +43,11 @@ func (u *update) do(ctx context.Context, step step) error {
 	if !u.call.Detach() {
 		return oncrpc.ErrDrop
 	}
-	waiting := ctx // CONN
+	// A call always gets one try, but waits only while its client is there to be answered.
+	waiting := ctx
+	if conn := u.call.Conn(); conn != nil {
+		waiting = conn.Context()
+	}
 	unlock, waited, err := u.guard.running.lock(waiting, u.id)
 	if err != nil {
 		return err

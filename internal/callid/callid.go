@@ -59,9 +59,8 @@ func sum(e *xdr.Encoder, proc oncrpc.Proc, args []byte) Digest {
 func User(call *oncrpc.Call) Digest {
 	var e xdr.Encoder
 	e.Reset(make([]byte, 0, 64))
-	principal := "" // PRINCIPAL
-	e.String(principal, xdr.Unbounded)
-	if principal == "" {
+	e.String(call.Principal, xdr.Unbounded)
+	if call.Principal == "" {
 		e.Uint32(uint32(call.Cred.Flavor))
 		e.Uint32(call.Cred.UID)
 		e.Uint32(call.Cred.GID)
