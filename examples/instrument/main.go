@@ -16,6 +16,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"syscall"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/rpcbind"
@@ -26,7 +27,7 @@ import (
 func main() {
 	address := flag.String("listen", "127.0.0.1:0", "serve on this TCP `address`; give the network's own to be found on it")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {
