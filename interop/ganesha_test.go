@@ -10,32 +10,22 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hapax-rpc/hapax/internal/ganesha"
 	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
-const ganeshaConfig = `
+const ganeshaConfig = ganesha.Base + `
 NFS_CORE_PARAM { Protocols = 3; Enable_NLM = false; Enable_RQUOTA = false; }
-NFSv4 { Graceless = true; UseGetpwnam = true; DomainName = localdomain; RecoveryRoot = "/run/ganesha"; }
-MEM { Inode_Size = 1048576; }
 EXPORT { Export_Id = 1; Path = /first; Pseudo = /first; Protocols = 3; Access_Type = RW; FSAL { Name = MEM; } }
 EXPORT { Export_Id = 2; Path = /second; Pseudo = /second; Protocols = 3; Access_Type = RW; Squash = None; PrivilegedPort = true; FSAL { Name = MEM; } }
 `
-
-// startGanesha runs Ganesha beside rpcbind. Only an isolated test may call it.
-func startGanesha(t *testing.T) *process {
-	startRpcbind(t)
-	check(t, os.Mkdir("/run/ganesha", 0o755))
-	check(t, os.WriteFile("/run/ganesha/conf", []byte(ganeshaConfig), 0o644))
-	return start(t, command(t, "ganesha.nfsd", "-F", "-L", "STDERR", "-f", "/run/ganesha/conf", "-p", "/run/ganesha/pid"))
-}
 
 func TestGaneshaListsItsExports(t *testing.T) {
 	t.Parallel()
 	isolated(t, "mount", func(t *testing.T) {
 		spec := testenv.File(t, "/usr/include/rpcsvc/mount.x")
-		ganesha := startGanesha(t)
+		ganesha.Start(t, ganeshaConfig)
 		client := buildMountClient(t, spec)
-		ganesha.await("NFS SERVER INITIALIZED")
 
 		eachTransport(t, func(t *testing.T, transport string) {
 			if got := run(t, client, transport); got != "/first\n/second\n" {

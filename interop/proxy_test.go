@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/ganesha"
 	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -61,15 +62,14 @@ func TestResetThroughTheProxyIsReplayed(t *testing.T) {
 		}
 	})
 	isolated(t, "ganesha", func(t *testing.T) {
-		ganesha := startGanesha(t)
+		ganesha.Start(t, ganeshaConfig)
 		client := buildReconnectingClient(t)
-		ganesha.await("NFS SERVER INITIALIZED")
 		for port, want := range map[string]string{"same": "status: 0", "other": "status: 17"} {
-			proxy := startProxy(t, "127.0.0.1:2049", "--reserved-port", "--rule", "reset reply first=1")
+			proxy := startProxy(t, ganesha.Address, "--reserved-port", "--rule", "reset reply first=1")
 			expect(t, run(t, client, proxy.port, port, "mkdir", "/second", port), "reset by peer", want)
 		}
 		// This export takes calls from reserved ports only.
-		proxy := startProxy(t, "127.0.0.1:2049")
+		proxy := startProxy(t, ganesha.Address)
 		expect(t, exits(t, 1, command(t, client, proxy.port, "other", "mkdir", "/second", "refused")), "credential too weak")
 	})
 }

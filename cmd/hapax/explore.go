@@ -91,6 +91,7 @@ func (e *exploration) run(cmd *cobra.Command, words []string) error {
 	e.bar = progress.Start(cmd.ErrOrStderr(), "exploring", 0)
 	report, err := e.explorer.Explore(cmd.Context(), e.to, e.runCommand)
 	e.bar.Stop()
+	logs.flush()
 	if report.Messages > 0 {
 		if err := e.print(cmd.OutOrStdout(), report); err != nil {
 			return err

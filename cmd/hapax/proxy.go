@@ -129,9 +129,10 @@ func (p *proxy) run(cmd *cobra.Command) error {
 	if !running.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		log.Warn("anyone who can reach this address can call the server, which sees only the proxy's address", "listen", p.listen)
 	}
+	out = p.logs.queue(out)
 	greeting := out
 	if p.json {
-		greeting = cmd.ErrOrStderr()
+		greeting = p.logs.queue(cmd.ErrOrStderr())
 	}
 	fmt.Fprintf(greeting, "listening on %s (TCP and UDP), for %s\n", running.Addr(), p.to)
 	for {

@@ -153,13 +153,13 @@ func (f *flow) dialOwnPort() (net.Conn, error) {
 	}
 	conn, err := f.dialFrom(port)
 	// A stream's last packets may still be on their way. On UDP nothing lingers.
-	for start := time.Now(); f.isStream() && isPortTaken(err) && time.Since(start) < handoverTime; {
+	for start := time.Now(); f.isStream() && sockerr.IsPortTaken(err) && time.Since(start) < handoverTime; {
 		if !await(f.ctx, time.After(10*time.Millisecond)) {
 			return nil, context.Cause(f.ctx)
 		}
 		conn, err = f.dialFrom(port)
 	}
-	if !isPortTaken(err) {
+	if !sockerr.IsPortTaken(err) {
 		return conn, err
 	}
 	f.proxy.log.Warn("a client's port towards the server is taken: the server will see a new client", "client", f.peer.Addr, "port", port)
@@ -178,7 +178,7 @@ func (f *flow) dialFreshPort(owner origin) (net.Conn, error) {
 		if err == nil {
 			f.pool.assign(port, owner)
 		}
-		if !isPortTaken(err) {
+		if !sockerr.IsPortTaken(err) {
 			return conn, err
 		}
 	}
@@ -199,9 +199,4 @@ func (f *flow) dialFrom(port uint16) (net.Conn, error) {
 	}
 	dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(local)}
 	return dialer.DialContext(f.ctx, "udp", server.String())
-}
-
-func isPortTaken(err error) bool {
-	call, ok := errors.AsType[*os.SyscallError](err)
-	return ok && (call.Syscall == "bind" || call.Err == sockerr.EADDRNOTAVAIL || call.Err == sockerr.EADDRINUSE)
 }

@@ -47,7 +47,7 @@ func newTap(t *testing.T, config Config, rules ...string) *tap {
 func (p *tap) connect(from netip.AddrPort) (client, server *net.TCPConn) {
 	dialer := net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(from), Control: reuseAddress}
 	conn, err := dialer.Dial("tcp", p.Addr().String())
-	for start := time.Now(); isPortTaken(err) && time.Since(start) < patience; time.Sleep(time.Millisecond) {
+	for start := time.Now(); sockerr.IsPortTaken(err) && time.Since(start) < patience; time.Sleep(time.Millisecond) {
 		conn, err = dialer.Dial("tcp", p.Addr().String())
 	}
 	client, server = must(conn, err).(*net.TCPConn), must(p.listener.AcceptTCP())
@@ -190,12 +190,15 @@ func TestReservedPortsAreForThoseWhoHaveOne(t *testing.T) {
 				}
 				c := &client{must(dialer.Dial(network, r.Addr().String())), t, network == "tcp"}
 				c.SetDeadline(time.Now().Add(patience))
-				// More calls than there are reserved ports, each from a fresh one.
-				for i := range uint32(400) {
+				want, calls := offered && port < 1024, uint32(2)
+				if want {
+					calls = 400 // more than there are reserved ports, each from a fresh one
+				}
+				for i := range calls {
 					c.send(i, min(i+1, 2))
 					c.expect(i)
 					got := r.arrival().from.Port()
-					if want := offered && port < 1024; (got < 1024) != want || want && !slices.Contains(allowed, got) {
+					if (got < 1024) != want || want && !slices.Contains(allowed, got) {
 						t.Fatalf("ReservedPort %t: a client at port %d called from %d", offered, port, got)
 					}
 				}
