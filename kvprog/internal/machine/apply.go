@@ -67,7 +67,8 @@ func (m *Machine) write(c *Command, r *Result, replyLimit uint64) (kvprog.KVStat
 		return m.delete(at, w.Key, old, r), nil
 	case kvprog.KV_OP_CREATE:
 		if old.Created && old.Verifier == number(&w.Verifier) {
-			r.Number, r.Origin = old.Revision, REPLAYED
+			r.Origin = REPLAYED
+			r.Number = old.Revision
 			return kvprog.KV_OK, nil
 		}
 		if exists {

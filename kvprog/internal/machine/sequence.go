@@ -64,7 +64,9 @@ func (m *Machine) replay(c *Command, last *Slot, r *Result) kvprog.KVStatus {
 		return r.needsRoom(len(last.Value))
 	}
 	m.usage.Replays++
-	r.Origin, r.Number, r.Value = REPLAYED, last.Revision, append(r.Value, last.Value...)
+	r.Origin = REPLAYED
+	r.Number = last.Revision
+	r.Value = append(r.Value, last.Value...)
 	return status
 }
 

@@ -86,7 +86,8 @@ func noise(seed, n int) string {
 // fingerprint differs if any name or byte under dir does.
 func fingerprint(dir string) (text string) {
 	check(filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
-		if text += "\n" + path; err == nil && e.Type().IsRegular() && e.Name() != lockFile {
+		text += "\n" + path
+		if err == nil && e.Type().IsRegular() && e.Name() != lockFile {
 			text += fmt.Sprintf(" %x", sha256.Sum256(must(os.ReadFile(path))))
 		}
 		return err

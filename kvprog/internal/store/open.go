@@ -117,7 +117,9 @@ func (d *Disk) switchTo(generation string) error {
 		return d.dir.failToRead(err)
 	}
 	t.unknown = m.Usage().Keys
-	d.tables, d.machine, d.labels = t, m, labels
+	d.tables = t
+	d.machine = m
+	d.labels = labels
 	d.flushed = m.Usage()
 	d.publish(d.newSnapshot())
 	reclaimLeftovers(db, m.Usage())

@@ -39,7 +39,8 @@ func (g *traffic) next() machine.Command {
 
 	switch n := g.IntN(100); {
 	case g.ticks > 0 || n < 5:
-		if g.ticks--; g.ticks < 0 {
+		g.ticks--
+		if g.ticks < 0 {
 			g.ticks = pick(g.Rand, 0, 0, 2, 6)
 			g.keeper += pick[uint64](g.Rand, 0, 0, 0, 1)
 		}
@@ -67,7 +68,8 @@ func (g *traffic) next() machine.Command {
 		}
 		last := g.lastSeq(client, c.Slot)
 		c.Seq, c.Ack = pick(g.Rand, last+1, last+1, last+1, last+1, last+1, last+2, last, 0), g.Uint64N(last+1)
-		if g.sent = append(g.sent, c); g.IntN(5) == 0 {
+		g.sent = append(g.sent, c)
+		if g.IntN(5) == 0 {
 			return g.next() // delayed: only its copies arrive
 		}
 	}
