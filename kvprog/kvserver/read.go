@@ -3,6 +3,7 @@ package kvserver
 import (
 	"context"
 
+	"github.com/hapax-rpc/hapax/internal/bufpool"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -11,7 +12,13 @@ import (
 // The procedures that read. None holds a view while it waits for its client.
 
 func (r *responder) KVGet(ctx context.Context, call *oncrpc.Call, key kvprog.KVKey) (kvprog.KVResult, error) {
-	return r.answer(call, r.get(ctx, call, string(key))), nil
+	result := r.answer(call, r.get(ctx, call, string(key)))
+	if value := result.Entry.Value; len(value) > smallReply {
+		// The reply is sent from this copy of the value, which is no longer the responder's.
+		r.result.Value = nil
+		call.Lend(value, func() { bufpool.Put(value) })
+	}
+	return result, nil
 }
 
 func (r *responder) KVSessionGet(ctx context.Context, call *oncrpc.Call, key kvprog.KVKey) (kvprog.KVResult, error) {

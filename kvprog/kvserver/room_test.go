@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -106,6 +107,25 @@ func TestWriteWithoutRoomLeavesNoAnswer(t *testing.T) {
 	}()
 	r.is(ok, "")(client.KVAppend(r.ctx, pair("k", "v"))) // by a later copy
 	r.is(ok, "v")(r.KVGet(r.ctx, "k"))
+}
+
+// A value is sent from a pooled buffer, which no other call may have until it is out.
+func TestLargeRepliesDoNotShareABuffer(t *testing.T) {
+	r := start(t, Config{})
+	var clients sync.WaitGroup
+	for _, key := range []string{"a", "b", "c", "d"} {
+		value := strings.Repeat(key, kvprog.KV_MAX_VALUE)
+		r.is(ok, "")(r.KVPut(r.ctx, pair(key, value)))
+		clients.Go(func() {
+			for range 20 {
+				if got, err := r.KVGet(r.ctx, kvprog.KVKey(key)); err != nil || string(got.Entry.Value) != value {
+					t.Errorf("%s came back as another value: %v", key, err)
+					return
+				}
+			}
+		})
+	}
+	clients.Wait()
 }
 
 func TestUnknownOpIsAnError(t *testing.T) {
