@@ -3,13 +3,21 @@
 package interop
 
 import (
+	"context"
+	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
+
+const slowProgram = 0x20000101
 
 // buildSlow builds the server or the client of testdata/slow with what rpcgen makes of slow.x.
 func buildSlow(t *testing.T, side string) string {
@@ -63,6 +71,55 @@ func TestWhenCallSendsAgainToAnRpcgenServer(t *testing.T) {
 			call(0, "SLOW_COUNT")
 			if runs := call(0, "SLOW_COUNT"); c.twice == (runs == "1\n") {
 				t.Errorf("it ran this often: %s", runs)
+			}
+		})
+	}
+}
+
+func TestAnOverloadedServerAnswersEveryLibtirpcClient(t *testing.T) {
+	t.Parallel()
+	const room, clients = 4, 6
+	program := buildSlow(t, "client")
+	for _, quick := range []bool{false, true} {
+		t.Run(fmt.Sprint("Quick=", quick), func(t *testing.T) {
+			var runs atomic.Int32
+			gate := make(chan struct{})
+			server := oncrpc.Server{MaxCalls: room, Quick: quick}
+			server.Handle(slowProgram, 1, oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+				if !call.Detach() {
+					return oncrpc.ErrDrop
+				}
+				call.Reply.Int32(runs.Add(1))
+				select {
+				case <-gate:
+				case <-ctx.Done():
+				}
+				return nil
+			}))
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			check(t, err)
+			go server.Serve(listener)
+			defer server.Close()
+
+			var callers []*process
+			for range clients {
+				caller := start(t, command(t, program, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)))
+				caller.await("calling")
+				callers = append(callers, caller)
+			}
+			callers[0].until("a full server", func() bool { return runs.Load() >= room })
+			time.Sleep(200 * time.Millisecond) // for the last calls to find it full; less only tests less
+			if n := runs.Load(); n != room {
+				t.Errorf("%d calls run at once", n)
+			}
+			close(gate)
+			for _, caller := range callers {
+				if caller.wait() != 0 {
+					t.Errorf("a client failed: %s", caller.output())
+				}
+			}
+			if n := runs.Load(); n != clients {
+				t.Errorf("%d calls ran %d times", clients, n)
 			}
 		})
 	}
