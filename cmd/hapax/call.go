@@ -137,7 +137,7 @@ func encodeArguments(ctx context.Context, target dynamic.Target, texts []string)
 }
 
 func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {
-	f.dialer.TLS, err = f.tls.clientConfig()
+	f.dialer.TLS, err = untilInterrupt(cmd.Context(), f.tls.clientConfig) // a key may come through a pipe
 	if err != nil {
 		return err
 	}

@@ -30,9 +30,11 @@ type clientFlags struct {
 	json    bool
 	tls     tlsFlags
 	dialer  kvprog.Dialer
+	cmd     *cobra.Command
 }
 
 func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
+	f.cmd = cmd
 	flags := cmd.Flags()
 	flags.StringSliceVar(&f.servers, "server", servers, "the server's `HOST:PORT`, or a cluster's, separated by commas")
 	flags.BoolVar(&f.udp, "udp", false, "use UDP, and TCP only for what does not fit a datagram")
@@ -45,7 +47,7 @@ func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
 
 // resolve checks the flags, and completes the dialer and the addresses.
 func (f *clientFlags) resolve() (err error) {
-	f.dialer.RPC.TLS, err = f.tls.clientConfig()
+	f.dialer.RPC.TLS, err = untilInterrupt(f.cmd.Context(), f.tls.clientConfig) // a key may come through a pipe
 	if err != nil {
 		return err
 	}

@@ -86,7 +86,8 @@ func (s *serve) run(cmd *cobra.Command) (err error) {
 	if s.capture.onStdout() {
 		s.out = s.logs.queue(cmd.ErrOrStderr())
 	}
-	if err := s.configure(cmd.Flags()); err != nil {
+	// A key may come through a pipe.
+	if _, err := untilInterrupt(cmd.Context(), func() (any, error) { return nil, s.configure(cmd.Flags()) }); err != nil {
 		return err
 	}
 	// The sockets come first, so that a port in use leaves no new directory behind.

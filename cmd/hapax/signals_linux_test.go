@@ -90,6 +90,7 @@ func TestTheFirstInterruptEndsACommandThatWaitsForInput(t *testing.T) {
 	for _, line := range []string{
 		"put k -", "call --spec " + spec + " KV_GET -", "check -", "check fifo", "trace -", "trace fifo",
 		"restore --data r -", "restore --data r fifo", "gen --package p --out p.go fifo", "call --spec fifo",
+		"get k --tls-ca fifo", "serve --listen 127.0.0.1:0 --rpcbind off --tls-key fifo --tls-cert fifo",
 	} {
 		dir := t.TempDir()
 		check(t, syscall.Mkfifo(filepath.Join(dir, "fifo"), 0o600))
