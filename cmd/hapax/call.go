@@ -28,6 +28,7 @@ type callFlags struct {
 	udp     bool
 	timeout time.Duration
 	json    bool
+	once    bool
 	auth    authFlags
 	tls     tlsFlags
 	dialer  oncrpc.Dialer
@@ -62,6 +63,7 @@ A JSON of - is read from standard input; put -- before one that is negative.`,
 	optionalChoiceVar(cmd, &f.dialer.Resend, "resend", "when to send the call again (default: reconnect on TCP, timer on UDP)",
 		oncrpc.ResendNever, oncrpc.ResendReconnect, oncrpc.ResendTimer)
 	durationVar(flags, &f.dialer.Retransmit, "retransmit", 0, "first wait of --resend timer, which it turns on (default: by transport)")
+	flags.BoolVar(&f.once, "once", false, "call in a session, so that it runs once; the server must use package once")
 	flags.BoolVar(&f.dialer.AnySource, "any-source", false, "with --udp, take a reply from any address")
 	sizeVar(flags, &f.dialer.MaxRecord, "max-record", oncrpc.DefaultMaxRecord, "the largest call or reply over TCP")
 	flags.BoolVar(&f.dialer.ReservedPort, "reserved-port", false, "call from a port below 1024, which needs privilege")
@@ -170,6 +172,9 @@ func (f *callFlags) call(ctx context.Context, cmd *cobra.Command, target dynamic
 	}
 	defer client.Close()
 	request := oncrpc.Request{Proc: proc, Args: args}
+	if f.once {
+		return f.callOnce(ctx, client, &request, address)
+	}
 	err = client.Do(ctx, &request)
 	if request.Sends > 1 {
 		cmd.PrintErrf("hapax: warning: the call was sent %d times, and may have run more than once; --resend never prevents that\n", request.Sends)
