@@ -29,7 +29,10 @@ standard output). It has every write that was acknowledged before the command be
 
 Run it on the server's machine, as the server's user: a running server hands over
 its data through a socket in DIR, and never over the network. FILE is replaced
-only once the copy is whole.`,
+only once the copy is whole.
+
+The backup of a cluster's stopped node has every write that the node knew to be
+committed, and the command says how many later entries of its log it left out.`,
 		Example: "  hapax backup --data /var/lib/hapax/data monday.hapax",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -54,11 +57,23 @@ only once the copy is whole.`,
 				err, report = backup(report), cmd.ErrOrStderr()
 			}
 			bar.Stop()
+			warnOfGaps(cmd.ErrOrStderr(), summary)
 			return flags.report(report, "backed up", summary, err)
 		},
 	}
 	flags.define(cmd, "the data directory to copy")
 	return cmd
+}
+
+// warnOfGaps says what the backup of a cluster's stopped node may lack.
+func warnOfGaps(w io.Writer, c kvserver.BackupSummary) {
+	if c.NoLog {
+		fmt.Fprintln(w, "hapax: this node's log is gone, so the backup may lack any number of its latest writes")
+	}
+	if c.LeftOut > 0 {
+		fmt.Fprintf(w, "hapax: left out the last %s of this node's log, not known to be committed; "+
+			"another node's backup may have a later revision\n", english.Plural(int(c.LeftOut), "entry", "entries"))
+	}
 }
 
 // copyFlags are the flags that backup and restore share.
@@ -86,7 +101,11 @@ func (f *copyFlags) report(w io.Writer, done string, c kvserver.BackupSummary, e
 	case err != nil:
 		return err
 	case f.json:
-		return printJSON(w, map[string]uint64{"keys": c.Keys, "bytes": c.Bytes, "revision": c.Revision})
+		fields := map[string]uint64{"keys": c.Keys, "bytes": c.Bytes, "revision": c.Revision}
+		if c.LeftOut > 0 {
+			fields["left_out"] = c.LeftOut
+		}
+		return printJSON(w, fields)
 	}
 	_, err = fmt.Fprintf(w, "%s %s (%s), as of revision %d\n",
 		done, english.Plural(int(c.Keys), "key", ""), humanize.IBytes(c.Bytes), c.Revision)

@@ -69,7 +69,7 @@ A JSON of - is read from standard input; put -- before one that is negative.`,
 	flags.BoolVar(&f.dialer.ReservedPort, "reserved-port", false, "call from a port below 1024, which needs privilege")
 	jsonVar(flags, &f.json)
 	f.auth.add(flags)
-	f.tls.addClientFlags(flags)
+	f.tls.addDialerFlags(flags)
 	return cmd
 }
 

@@ -42,7 +42,7 @@ func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
 	durationVar(flags, &f.dialer.RPC.Retransmit, "retransmit", 0, "first wait before a call is sent again (default: by transport)")
 	choiceVar(cmd, &f.dialer.Scheme, "scheme", "how the server recognises a repeated write", kvprog.SchemeSession, kvprog.SchemeClerk, kvprog.SchemeDRC)
 	jsonVar(flags, &f.json)
-	f.tls.addClientFlags(flags)
+	f.tls.addDialerFlags(flags)
 }
 
 // resolve checks the flags, and completes the dialer and the addresses.

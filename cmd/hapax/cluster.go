@@ -33,7 +33,7 @@ those for clients. Any one node that is up will do.`,
 	cmd.AddCommand(
 		clusterCommand(&cobra.Command{
 			Use:     "status",
-			Short:   "List the members; exit with 1 if none leads",
+			Short:   "List the members; exit with 1 if none leads, or one is stuck",
 			Example: "  hapax cluster status --cluster 127.0.0.1:7511",
 			Args:    cobra.ExactArgs(0),
 		}, 10*time.Second, "", nil),
@@ -73,14 +73,17 @@ func clusterCommand(cmd *cobra.Command, timeout time.Duration, done string, chan
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var c kvserver.Cluster
-		if c.Addresses, err = parseNodes(nodes, true); err != nil {
+		c.Addresses, err = parseNodes(nodes, true)
+		switch {
+		case err != nil:
 			return err
-		} else if len(c.Addresses) == 0 {
+		case len(c.Addresses) == 0:
 			return errors.New("give --cluster: the same list as the servers have, or one HOST:PORT of it")
-		} else if timeout == 0 {
+		case timeout == 0:
 			return errors.New("--timeout must be above 0")
 		}
-		if c.TLS, err = tls.clientConfig(); err != nil {
+		c.TLS, err = tls.clientConfig()
+		if err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
@@ -94,11 +97,13 @@ func clusterCommand(cmd *cobra.Command, timeout time.Duration, done string, chan
 			return err
 		}
 		name, _, _ := cutNode(args[0])
-		if asJSON {
-			return printJSON(cmd.OutOrStdout(), map[string]string{done: name})
-		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), done, terminal.Safe(name))
-		return err
+		return printAnswer(func() error {
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), map[string]string{done: name})
+			}
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), done, terminal.Safe(name))
+			return err
+		})
 	}
 	return cmd
 }
@@ -111,7 +116,42 @@ type memberJSON struct {
 	Term         uint64 `json:"term"`
 	LastIndex    uint64 `json:"last_index"`
 	AppliedIndex uint64 `json:"applied_index"`
+	Version      string `json:"version"`
+	NewestFormat int    `json:"newest_format"`
+	AgreedFormat int    `json:"agreed_format"`
+	Progress     string `json:"progress"`
+	LagEntries   uint64 `json:"lag_entries"`
+	LagMs        int64  `json:"lag_ms"`
 	Error        string `json:"error,omitempty"`
+}
+
+// laggingAfter is for how long a follower may lack committed entries and still be
+// called current. Under load one always lacks the last few.
+const laggingAfter = 2 * time.Second
+
+func describeMember(m kvserver.Member) memberJSON {
+	row := memberJSON{
+		Name: m.Name, Address: m.Address, State: "follower", Voter: m.Voter,
+		Term: m.Term, LastIndex: m.LastIndex, AppliedIndex: m.AppliedIndex,
+		Version: m.Version, NewestFormat: m.NewestFormat, AgreedFormat: m.AgreedFormat,
+		Progress: "current", LagEntries: m.Lag.Entries, LagMs: m.Lag.Time.Milliseconds(),
+	}
+	switch {
+	case m.Err != nil:
+		row.State = "unreachable"
+		row.Error = m.Err.Error()
+	case !m.Voter:
+		row.State = "joining"
+	case m.Leader:
+		row.State = "leader"
+	}
+	switch {
+	case m.Lag.Stuck:
+		row.Progress = "stuck"
+	case m.Lag.Time > laggingAfter:
+		row.Progress = "lagging"
+	}
+	return row
 }
 
 func showMembers(ctx context.Context, w io.Writer, c kvserver.Cluster, asJSON bool) error {
@@ -123,39 +163,49 @@ func showMembers(ctx context.Context, w io.Writer, c kvserver.Cluster, asJSON bo
 		Leader  string       `json:"leader"`
 		Members []memberJSON `json:"members"`
 	}
-	var leaderTerm uint64
+	var leader kvserver.Member
+	var trouble error
 	for _, m := range members {
-		row := memberJSON{m.Name, m.Address, "follower", m.Voter, m.Term, m.LastIndex, m.AppliedIndex, ""}
-		switch {
-		case m.Err != nil:
-			row.State, row.Error = "unreachable", m.Err.Error()
-		case !m.Voter:
-			row.State = "joining"
-		case m.Leader:
-			if row.State = "leader"; m.Term > leaderTerm {
-				status.Leader, leaderTerm = m.Name, m.Term
-			}
+		if m.Leader && m.Voter && m.Term > leader.Term {
+			leader = m
+		}
+	}
+	for _, m := range members {
+		row := describeMember(m)
+		if leader.NewestFormat < 2 || m.Err != nil { // only such a leader tells of its followers
+			row.Progress = "unknown"
+		}
+		if row.Progress == "stuck" {
+			trouble = fmt.Errorf("node %s is up, but takes no entries from the leader: see the logs of both", terminal.Safe(m.Name))
 		}
 		status.Members = append(status.Members, row)
+	}
+	status.Leader = leader.Name
+	if leader.Name == "" {
+		trouble = errors.New("the cluster has no leader: a majority of its voters must be up")
 	}
 	if asJSON {
 		err = printJSON(w, status)
 	} else {
 		err = printMembers(w, status.Members)
 	}
-	if err == nil && status.Leader == "" {
-		return exitWith(exitNo, errors.New("the cluster has no leader: a majority of its voters must be up"))
+	if err == nil && trouble != nil {
+		return exitWith(exitNo, trouble)
 	}
 	return err
 }
 
 func printMembers(w io.Writer, members []memberJSON) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NODE\tADDRESS\tSTATE\tTERM\tLOG\tAPPLIED")
+	fmt.Fprintln(table, "NODE\tADDRESS\tSTATE\tTERM\tLOG\tAPPLIED\tFORMAT\tVERSION\tPROGRESS")
 	for _, m := range members {
-		figures := fmt.Sprintf("%d\t%d\t%d", m.Term, m.LastIndex, m.AppliedIndex)
+		progress := m.Progress
+		if progress == "lagging" || progress == "stuck" {
+			progress += fmt.Sprintf(", %d behind for %ds", m.LagEntries, m.LagMs/1000)
+		}
+		figures := fmt.Sprintf("%d\t%d\t%d\t%d\t%s\t%s", m.Term, m.LastIndex, m.AppliedIndex, m.AgreedFormat, terminal.Safe(m.Version), progress)
 		if m.Error != "" {
-			figures = "-\t-\t-  " + terminal.Safe(m.Error)
+			figures = "-\t-\t-\t-\t-\t" + terminal.Safe(m.Error)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", terminal.Safe(m.Name), terminal.Safe(m.Address), m.State, figures)
 	}

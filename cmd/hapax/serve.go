@@ -37,6 +37,7 @@ type serve struct {
 	nodes   []string
 	rpcbind rpcbind.Mode
 	tls     tlsFlags
+	peerTLS tlsFlags
 	scope   string
 	gso     bool
 	drain   time.Duration
@@ -103,6 +104,7 @@ func (s *serve) run(cmd *cobra.Command) (err error) {
 	}
 	defer func() { err = cmp.Or(err, store.Close()) }()
 	store.Register(&s.rpc)
+	s.reloadCertificates(store)
 
 	defer s.cleanUp()
 	address := listener.Addr().(*net.TCPAddr).AddrPort()

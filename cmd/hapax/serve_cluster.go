@@ -19,11 +19,12 @@ func (s *serve) addClusterFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&s.nodes, "cluster", nil, "be a node of a cluster: each node's `NAME=HOST:PORT` for the others, separated by commas")
 	durationVar(flags, &s.store.ElectionTimeout, "election-timeout", kvserver.DefaultElectionTimeout, "how long a cluster's leader may be silent")
 	sizeVar(flags, &s.store.SnapshotAfter, "snapshot-after", kvserver.DefaultSnapshotAfter, "cut a cluster's log when it has grown by so much")
+	s.peerTLS.addPeerFlags(flags)
 }
 
 func (s *serve) configureCluster(flags *pflag.FlagSet) (err error) {
 	switch {
-	case !flags.Changed("cluster") && !flags.Changed("node"):
+	case !flags.Changed("cluster") && !flags.Changed("node") && !s.peerTLS.isSet():
 		return nil
 	case len(s.nodes) == 0:
 		return errors.New("a node needs --cluster NAME=HOST:PORT,... with every node's address for the others")
@@ -31,9 +32,18 @@ func (s *serve) configureCluster(flags *pflag.FlagSet) (err error) {
 		return errors.New("--cluster needs --node NAME, to say which of its nodes this is")
 	case s.store.Dir == "":
 		return errors.New("--cluster needs --data DIR: a node must remember its votes and its log")
+	case s.peerTLS.isSet() && (s.peerTLS.cert == "" || s.peerTLS.key == "" || s.peerTLS.ca == ""):
+		return errors.New("--cluster-tls-cert, --cluster-tls-key and --cluster-tls-ca go together: give all three")
 	}
-	s.store.Cluster.TLS = s.rpc.TLS
-	if s.store.Cluster.Addresses, err = parseNodes(s.nodes, false); err != nil {
+	if f := s.clusterTLS(); f != nil {
+		if err := f.load(); err != nil {
+			return err
+		}
+		s.store.Cluster.TLS = f.inUse.Load()
+	}
+	s.store.Cluster.Version = buildVersion()
+	s.store.Cluster.Addresses, err = parseNodes(s.nodes, false)
+	if err != nil {
 		return err
 	}
 	if s.store.Cluster.Addresses[s.store.Node] == s.listen {
@@ -85,13 +95,43 @@ func (s *serve) announceCluster() {
 	for _, entry := range s.nodes {
 		_, address, named := cutNode(entry)
 		host, _, _ := net.SplitHostPort(address)
-		if ip, _ := netip.ParseAddr(host); named && s.rpc.TLS == nil && !ip.IsLoopback() && !strings.EqualFold(host, "localhost") {
+		if ip, _ := netip.ParseAddr(host); named && s.store.Cluster.TLS == nil && !ip.IsLoopback() && !strings.EqualFold(host, "localhost") {
 			s.log.Warn("a cluster address is not loopback, and without TLS anyone who can reach it can change the data and the members; "+
-				"give the TLS flags, or keep it to a private network", "address", address)
+				"give the --cluster-tls flags, or keep it to a private network", "address", address)
 			return
 		}
 	}
 }
 
-// collectors returns the metrics that have labels.
-func (s *serve) collectors(*kvserver.Server) []prometheus.Collector { return nil }
+// collectors returns the metrics of certificates and of a cluster that KV_STATS does not give.
+func (s *serve) collectors(store *kvserver.Server) (all []prometheus.Collector) {
+	for use, f := range map[string]*tlsFlags{"clients": &s.tls, "cluster": s.clusterTLS()} {
+		if f != nil && f.isSet() {
+			all = append(all, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+				Name:        "hapax_tls_certificate_expiry_timestamp_seconds",
+				Help:        "When the certificate in use runs out, in Unix time.",
+				ConstLabels: prometheus.Labels{"use": use},
+			}, func() float64 { return float64(f.expiry().Unix()) }))
+		}
+	}
+	if s.store.Node != "" {
+		all = append(all, prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { s.collectNode(store.NodeStats(), out) }))
+	}
+	return all
+}
+
+func (s *serve) collectNode(stats kvserver.NodeStats, out chan<- prometheus.Metric) {
+	emit := func(kind prometheus.ValueType, name string, labels prometheus.Labels, value float64, help string) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("hapax_raft_"+name, help, nil, labels), kind, value)
+	}
+	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+	emit(gauge, "node_info", prometheus.Labels{"node": s.store.Node, "version": s.store.Cluster.Version}, 1, "This node's name and version.")
+	emit(gauge, "agreed_format", nil, float64(stats.AgreedFormat), "The format that the cluster uses.")
+	emit(gauge, "digest_index", nil, float64(stats.DigestIndex), "The latest entry after which a majority had this node's state.")
+	emit(counter, "digest_mismatches_total", nil, float64(stats.DigestMismatches), "Digests of other nodes that differed from this node's.")
+	for name, lag := range stats.Followers {
+		peer := prometheus.Labels{"peer": name}
+		emit(gauge, "peer_lag_entries", peer, float64(lag.Entries), "On the leader: the committed entries that a follower lacks.")
+		emit(gauge, "peer_lag_seconds", peer, lag.Time.Seconds(), "On the leader: for how long a follower has lacked committed entries.")
+	}
+}

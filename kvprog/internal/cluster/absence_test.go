@@ -53,7 +53,7 @@ func TestNodeReturnsToALeaderOnANewHostUnderTLS(t *testing.T) {
 	r.await("d to lead", func() bool {
 		for _, h := range r.others(c) {
 			if h.Term() != 0 {
-				handOver(r.ctx, h.seat.Load(), survey{{Report: Report{Self: d.self, Cluster: h.seat.Load().cluster}}})
+				handOver(r.ctx, h.raft.Load(), survey{{Report: Report{Self: d.self, Cluster: h.raft.Load().cluster}}})
 			}
 		}
 		return d.Term() != 0

@@ -19,8 +19,10 @@ const (
 // A Status is a member, and what it says of itself.
 type Status struct {
 	Member
-	Report Report
-	Err    error // why there is no report
+	Report   Report
+	Details  Details
+	Progress Follower // as the leader sees it
+	Err      error    // why there is no report
 }
 
 // Status asks every member for its report, in the order of their names.
@@ -31,7 +33,13 @@ func (p Peers) Status(ctx context.Context) ([]Status, error) {
 	}
 	var all []Status
 	for i, a := range surveyOf(ctx, informant.Members, p.locate) {
-		all = append(all, Status{informant.Members[i], a.Report, a.err})
+		status := Status{Member: informant.Members[i], Report: a.Report, Details: a.Details, Err: a.err}
+		for _, f := range informant.Followers {
+			if f.Name == status.Name {
+				status.Progress = f
+			}
+		}
+		all = append(all, status)
 	}
 	slices.SortFunc(all, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil
@@ -75,7 +83,8 @@ func (p Peers) Remove(ctx context.Context, name string) error {
 	m, found := Member{Name: NodeName(name)}, false
 	return p.change(ctx, func(leader *PeerV1Client, members []Member) (Ruling, error) {
 		if !found {
-			if m, found = find(members, m.isNamesake); !found {
+			m, found = find(members, m.isNamesake)
+			if !found {
 				return refused("the cluster has no node %q: see 'hapax cluster status'", name), nil
 			}
 		}

@@ -28,7 +28,7 @@ struct greeting {
 
 /* Begins a snapshot. A backup follows. */
 struct snapshot_header {
-	unsigned int   format;
+	unsigned int   format; /* that the cluster had agreed */
 	unsigned hyper applied;
 };
 
@@ -51,10 +51,10 @@ struct report {
 struct proposal {
 	token          cluster;
 	unsigned hyper ticket;
-	opaque         commands<>; /* envelopes, end to end; none asks for a barrier */
+	opaque         commands<>; /* envelopes, end to end; none asks for the index of a read */
 };
 
-enum fate {
+enum outcome {
 	COMMITTED  = 0,
 	DECLINED   = 1, /* it is not in the log */
 	NEW_TICKET = 2, /* likewise: send it with the ticket in the number */
@@ -62,9 +62,54 @@ enum fate {
 };
 
 struct receipt {
-	fate           fate;
-	unsigned hyper number;    /* after a barrier, the index that a read must have */
-	opaque         results<>; /* one for each command, end to end */
+	outcome        outcome;
+	unsigned hyper number;    /* for a read, the index that it must have applied */
+	opaque         results<>; /* one for each command, end to end; for a read, a commit_point or nothing */
+};
+
+/* Says that the leader of a term has committed its own entry at an index. */
+struct commit_point {
+	unsigned hyper term;
+	unsigned hyper index;
+};
+
+enum notice_kind {
+	AGREE  = 1, /* every member reads this format, from now on */
+	DIGEST = 2  /* every member takes a digest of its state here */
+};
+
+/*
+ * An entry of the log that is for the nodes, and not for the machine. It is of
+ * format 2. Its data is a zero, where commands have their format, and then this.
+ */
+union notice switch (notice_kind kind) {
+case AGREE:
+	unsigned int format;
+case DIGEST:
+	void;
+};
+
+/* A hash of all the state as of an index. */
+struct state_digest {
+	unsigned hyper index; /* 0 if there is none */
+	unsigned hyper sum;
+};
+
+/* How a leader sees a follower. */
+struct follower {
+	node_name      name;
+	unsigned hyper behind; /* the committed entries that it lacks */
+	unsigned hyper lag_ms; /* for how long it has lacked some */
+	bool           stuck;
+};
+
+/* What a node of format 2 or later adds to its report. */
+struct details {
+	string       version<MAX_ADDRESS>;
+	unsigned int newest_format; /* that it reads */
+	unsigned int agreed_format;
+	state_digest digest;
+	follower     followers<MAX_MEMBERS>; /* if it leads */
 };
 
 enum progress {
@@ -86,5 +131,6 @@ program PEER_PROG {
 		receipt PEER_PROPOSE(proposal) = 2;
 		ruling  PEER_ADD(member)       = 3; /* by name and address */
 		ruling  PEER_REMOVE(member)    = 4; /* by name and directory */
+		details PEER_DETAILS(void)     = 5;
 	} = 1;
 } = 0x20004B57;

@@ -123,7 +123,7 @@ func (v *Greeting) SizeXDR() int {
 //
 // Begins a snapshot. A backup follows.
 type SnapshotHeader struct {
-	Format  uint32
+	Format  uint32 // that the cluster had agreed
 	Applied uint64
 }
 
@@ -220,7 +220,7 @@ func (v *Report) SizeXDR() int {
 type Proposal struct {
 	Cluster  Token
 	Ticket   uint64
-	Commands []byte // envelopes, end to end; none asks for a barrier
+	Commands []byte // envelopes, end to end; none asks for the index of a read
 }
 
 // EncodeXDR implements [xdr.Marshaler].
@@ -244,19 +244,19 @@ func (v *Proposal) SizeXDR() int {
 	return n
 }
 
-// Fate is the enum fate.
-type Fate int32
+// Outcome is the enum outcome.
+type Outcome int32
 
-// The values of Fate.
+// The values of Outcome.
 const (
-	COMMITTED  Fate = 0
-	DECLINED   Fate = 1 // it is not in the log
-	NEW_TICKET Fate = 2 // likewise: send it with the ticket in the number
-	IN_DOUBT   Fate = 3
+	COMMITTED  Outcome = 0
+	DECLINED   Outcome = 1 // it is not in the log
+	NEW_TICKET Outcome = 2 // likewise: send it with the ticket in the number
+	IN_DOUBT   Outcome = 3
 )
 
 // String returns the name of v in the protocol.
-func (v Fate) String() string {
+func (v Outcome) String() string {
 	switch v {
 	case COMMITTED:
 		return "COMMITTED"
@@ -267,41 +267,41 @@ func (v Fate) String() string {
 	case IN_DOUBT:
 		return "IN_DOUBT"
 	}
-	return "fate(" + strconv.Itoa(int(v)) + ")"
+	return "outcome(" + strconv.Itoa(int(v)) + ")"
 }
 
 // EncodeXDR implements [xdr.Marshaler].
-func (v Fate) EncodeXDR(e *xdr.Encoder) {
+func (v Outcome) EncodeXDR(e *xdr.Encoder) {
 	e.Int32(int32(v))
 }
 
 // DecodeXDR implements [xdr.Unmarshaler].
-func (v *Fate) DecodeXDR(d *xdr.Decoder) {
-	*v = Fate(d.Int32())
+func (v *Outcome) DecodeXDR(d *xdr.Decoder) {
+	*v = Outcome(d.Int32())
 }
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
-func (v Fate) SizeXDR() int {
+func (v Outcome) SizeXDR() int {
 	return 4
 }
 
 // Receipt is the struct receipt.
 type Receipt struct {
-	Fate    Fate
-	Number  uint64 // after a barrier, the index that a read must have
-	Results []byte // one for each command, end to end
+	Outcome Outcome
+	Number  uint64 // for a read, the index that it must have applied
+	Results []byte // one for each command, end to end; for a read, a commit_point or nothing
 }
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *Receipt) EncodeXDR(e *xdr.Encoder) {
-	v.Fate.EncodeXDR(e)
+	v.Outcome.EncodeXDR(e)
 	e.Uint64(v.Number)
 	e.Opaque(v.Results, xdr.Unbounded)
 }
 
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *Receipt) DecodeXDR(d *xdr.Decoder) {
-	v.Fate.DecodeXDR(d)
+	v.Outcome.DecodeXDR(d)
 	v.Number = d.Uint64()
 	v.Results = d.Opaque(xdr.Unbounded)
 }
@@ -310,6 +310,218 @@ func (v *Receipt) DecodeXDR(d *xdr.Decoder) {
 func (v *Receipt) SizeXDR() int {
 	n := 16
 	n += (len(v.Results) + 3) &^ 3
+	return n
+}
+
+// CommitPoint is the struct commit_point.
+//
+// Says that the leader of a term has committed its own entry at an index.
+type CommitPoint struct {
+	Term  uint64
+	Index uint64
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *CommitPoint) EncodeXDR(e *xdr.Encoder) {
+	e.Uint64(v.Term)
+	e.Uint64(v.Index)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *CommitPoint) DecodeXDR(d *xdr.Decoder) {
+	v.Term = d.Uint64()
+	v.Index = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *CommitPoint) SizeXDR() int {
+	return 16
+}
+
+// NoticeKind is the enum notice_kind.
+type NoticeKind int32
+
+// The values of NoticeKind.
+const (
+	AGREE  NoticeKind = 1 // every member reads this format, from now on
+	DIGEST NoticeKind = 2 // every member takes a digest of its state here
+)
+
+// String returns the name of v in the protocol.
+func (v NoticeKind) String() string {
+	switch v {
+	case AGREE:
+		return "AGREE"
+	case DIGEST:
+		return "DIGEST"
+	}
+	return "notice_kind(" + strconv.Itoa(int(v)) + ")"
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v NoticeKind) EncodeXDR(e *xdr.Encoder) {
+	e.Int32(int32(v))
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *NoticeKind) DecodeXDR(d *xdr.Decoder) {
+	*v = NoticeKind(d.Int32())
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v NoticeKind) SizeXDR() int {
+	return 4
+}
+
+// Notice is the union notice.
+// Only the field that Kind selects is encoded.
+//
+// An entry of the log that is for the nodes, and not for the machine. It is of
+// format 2. Its data is a zero, where commands have their format, and then this.
+type Notice struct {
+	Kind   NoticeKind
+	Format uint32 // for AGREE
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *Notice) EncodeXDR(e *xdr.Encoder) {
+	v.Kind.EncodeXDR(e)
+	switch v.Kind {
+	case AGREE:
+		e.Uint32(v.Format)
+	case DIGEST:
+	default:
+		e.Fail(xdr.UnknownArm("notice", int64(v.Kind)))
+	}
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *Notice) DecodeXDR(d *xdr.Decoder) {
+	*v = Notice{}
+	v.Kind.DecodeXDR(d)
+	switch v.Kind {
+	case AGREE:
+		v.Format = d.Uint32()
+	case DIGEST:
+	default:
+		d.Fail(xdr.UnknownArm("notice", int64(v.Kind)))
+	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Notice) SizeXDR() int {
+	n := 4
+	switch v.Kind {
+	case AGREE:
+		n += 4
+	case DIGEST:
+	}
+	return n
+}
+
+// StateDigest is the struct state_digest.
+//
+// A hash of all the state as of an index.
+type StateDigest struct {
+	Index uint64 // 0 if there is none
+	Sum   uint64
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *StateDigest) EncodeXDR(e *xdr.Encoder) {
+	e.Uint64(v.Index)
+	e.Uint64(v.Sum)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *StateDigest) DecodeXDR(d *xdr.Decoder) {
+	v.Index = d.Uint64()
+	v.Sum = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *StateDigest) SizeXDR() int {
+	return 16
+}
+
+// Follower is the struct follower.
+//
+// How a leader sees a follower.
+type Follower struct {
+	Name   NodeName
+	Behind uint64 // the committed entries that it lacks
+	LagMs  uint64 // for how long it has lacked some
+	Stuck  bool
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *Follower) EncodeXDR(e *xdr.Encoder) {
+	v.Name.EncodeXDR(e)
+	e.Uint64(v.Behind)
+	e.Uint64(v.LagMs)
+	e.Bool(v.Stuck)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *Follower) DecodeXDR(d *xdr.Decoder) {
+	v.Name.DecodeXDR(d)
+	v.Behind = d.Uint64()
+	v.LagMs = d.Uint64()
+	v.Stuck = d.Bool()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Follower) SizeXDR() int {
+	n := 20
+	n += v.Name.SizeXDR()
+	return n
+}
+
+// Details is the struct details.
+//
+// What a node of format 2 or later adds to its report.
+type Details struct {
+	Version      string
+	NewestFormat uint32 // that it reads
+	AgreedFormat uint32
+	Digest       StateDigest
+	Followers    []Follower // if it leads
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *Details) EncodeXDR(e *xdr.Encoder) {
+	e.String(v.Version, MAX_ADDRESS)
+	e.Uint32(v.NewestFormat)
+	e.Uint32(v.AgreedFormat)
+	v.Digest.EncodeXDR(e)
+	e.Count(len(v.Followers), MAX_MEMBERS)
+	for i := range v.Followers {
+		v.Followers[i].EncodeXDR(e)
+	}
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *Details) DecodeXDR(d *xdr.Decoder) {
+	v.Version = d.String(MAX_ADDRESS)
+	v.NewestFormat = d.Uint32()
+	v.AgreedFormat = d.Uint32()
+	v.Digest.DecodeXDR(d)
+	v.Followers = nil
+	if n := d.Count(MAX_MEMBERS, 24, 40); n > 0 {
+		v.Followers = make([]Follower, n)
+	}
+	for i := range v.Followers {
+		v.Followers[i].DecodeXDR(d)
+	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Details) SizeXDR() int {
+	n := 32
+	n += (len(v.Version) + 3) &^ 3
+	for i := range v.Followers {
+		n += v.Followers[i].SizeXDR()
+	}
 	return n
 }
 
@@ -390,6 +602,7 @@ const (
 	PEER_PROPOSE = 2
 	PEER_ADD     = 3
 	PEER_REMOVE  = 4
+	PEER_DETAILS = 5
 )
 
 // PeerV1Server is what a server of PEER_V1 implements.
@@ -399,6 +612,7 @@ type PeerV1Server interface {
 	PeerPropose(ctx context.Context, call *oncrpc.Call, arg Proposal) (Receipt, error)
 	PeerAdd(ctx context.Context, call *oncrpc.Call, arg Member) (Ruling, error)    // by name and address
 	PeerRemove(ctx context.Context, call *oncrpc.Call, arg Member) (Ruling, error) // by name and directory
+	PeerDetails(ctx context.Context, call *oncrpc.Call) (Details, error)
 }
 
 // UnimplementedPeerV1Server refuses every procedure as PROC_UNAVAIL.
@@ -426,6 +640,12 @@ func (UnimplementedPeerV1Server) PeerAdd(ctx context.Context, call *oncrpc.Call,
 // PeerRemove returns [oncrpc.ErrProcUnavail].
 func (UnimplementedPeerV1Server) PeerRemove(ctx context.Context, call *oncrpc.Call, arg Member) (Ruling, error) {
 	var res Ruling
+	return res, oncrpc.ErrProcUnavail
+}
+
+// PeerDetails returns [oncrpc.ErrProcUnavail].
+func (UnimplementedPeerV1Server) PeerDetails(ctx context.Context, call *oncrpc.Call) (Details, error) {
+	var res Details
 	return res, oncrpc.ErrProcUnavail
 }
 
@@ -471,6 +691,12 @@ func NewPeerV1Handler(s PeerV1Server) oncrpc.Handler {
 				return oncrpc.ErrGarbageArgs
 			}
 			res, err := s.PeerRemove(ctx, call, arg)
+			if err != nil {
+				return err
+			}
+			res.EncodeXDR(e)
+		case PEER_DETAILS:
+			res, err := s.PeerDetails(ctx, call)
 			if err != nil {
 				return err
 			}
@@ -531,6 +757,13 @@ func (c *PeerV1Client) PeerRemove(ctx context.Context, arg Member) (Ruling, erro
 	return res, err
 }
 
+// PeerDetails calls PEER_DETAILS.
+func (c *PeerV1Client) PeerDetails(ctx context.Context) (Details, error) {
+	var res Details
+	err := c.rpc.Call(ctx, c.proc(PEER_DETAILS), nil, res.DecodeXDR)
+	return res, err
+}
+
 // PeerProgProcedures names the procedures of PEER_PROG, for logs and metrics.
 var PeerProgProcedures = map[oncrpc.Proc]string{
 	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_NULL}:    "PEER_NULL",
@@ -538,4 +771,5 @@ var PeerProgProcedures = map[oncrpc.Proc]string{
 	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_PROPOSE}: "PEER_PROPOSE",
 	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_ADD}:     "PEER_ADD",
 	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_REMOVE}:  "PEER_REMOVE",
+	{Program: PEER_PROG, Version: PEER_V1, Procedure: PEER_DETAILS}: "PEER_DETAILS",
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -12,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // Peers says where nodes are, and how to talk to them.
@@ -20,7 +21,7 @@ type Peers struct {
 	TLS       *tls.Config       // nil for clear text
 }
 
-// Config describes one node. Only TLS may be zero.
+// Config describes one node. Only TLS and Version may be zero.
 type Config struct {
 	Peers
 	Name            string
@@ -28,6 +29,12 @@ type Config struct {
 	ElectionTimeout time.Duration
 	SnapshotAfter   int64 // bytes of log
 	Logger          *slog.Logger
+	Version         string // of the program, for people to read
+
+	// Only tests set these.
+	digestInterval time.Duration
+	reportedFormat uint32
+	fs             vfs.FS
 }
 
 // leaderPatience is how long after losing its leader a node holds calls for the
@@ -41,6 +48,7 @@ func (c *Config) check() error {
 	if len(c.Addresses) > MAX_MEMBERS {
 		return fmt.Errorf("the cluster's list has %d nodes, and the most is %d", len(c.Addresses), MAX_MEMBERS)
 	}
+	c.Version = fmt.Sprintf("%.64s", c.Version)
 	owners := map[string]string{}
 	for _, name := range c.names() {
 		address := c.Addresses[name]
@@ -52,13 +60,10 @@ func (c *Config) check() error {
 		}
 		owners[address] = name
 	}
-	switch {
-	case c.Addresses[c.Name] == "":
+	if c.Addresses[c.Name] == "" {
 		return fmt.Errorf("node %q is not in the cluster's list (%s): add it to --cluster, or mend --node", c.Name, strings.Join(c.names(), ", "))
-	case c.TLS != nil && (c.TLS.RootCAs == nil || len(c.TLS.Certificates) == 0):
-		return errors.New("nodes prove themselves to each other, so TLS in a cluster needs a certificate and an authority: give --tls-ca too")
 	}
-	return nil
+	return checkTLS(c.TLS)
 }
 
 var namePattern = regexp.MustCompile(fmt.Sprintf(`^[A-Za-z0-9][A-Za-z0-9._-]{0,%d}$`, MAX_NAME-1))

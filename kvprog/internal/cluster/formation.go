@@ -7,14 +7,20 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/raftlog"
 )
 
 // The pause between a waiting node's surveys grows from the first to the last.
 const firstPause, lastPause = 10 * time.Millisecond, 250 * time.Millisecond
 
+// firstSnapshotIndex is where a single server's data stands in its new cluster's log.
+const firstSnapshotIndex = 2
+
 // takePart is a node's life after Open.
 func (n *Node) takePart() {
-	err := n.waitForSeat()
+	err := n.waitForCluster()
 	if err == nil {
 		err = n.watchMembership()
 	}
@@ -23,13 +29,13 @@ func (n *Node) takePart() {
 	}
 }
 
-// waitForSeat returns once the node has founded a cluster or been added to one.
-func (n *Node) waitForSeat() error {
+// waitForCluster returns once the node has founded a cluster or been added to one.
+func (n *Node) waitForCluster() error {
 	var told string
-	for pause := firstPause; n.seat.Load() == nil; pause = min(pause*3/2, lastPause) {
+	for pause := firstPause; n.raft.Load() == nil; pause = min(pause*3/2, lastPause) {
 		others := n.surveyListed(n.life)
 		if i := slices.IndexFunc(others, func(a answer) bool { return a.counts(n.self) }); i >= 0 {
-			return n.takeSeat(others[i].Cluster, n.beginEmpty)
+			return n.enterCluster(others[i].Cluster, n.beginEmpty)
 		}
 		if err := n.checkNotWiped(others); err != nil {
 			return err
@@ -80,20 +86,19 @@ func (n *Node) listed() (names []NodeName) {
 
 // found begins a cluster. The other founders then see that they are members.
 func (n *Node) found(founders []Member) error {
-	return n.takeSeat(newToken(), func(j *journal) error {
-		return raft.BootstrapCluster(n.raftConfig(), j, j, j.snapshots, nil, foundingConfiguration(founders...))
+	return n.enterCluster(newToken(), func(log *raftlog.Log) error {
+		return raft.BootstrapCluster(n.raftConfig(), log, log, log, nil, foundingConfiguration(founders...))
 	})
 }
 
 // beginEmpty leaves the log for the leader to fill.
-func (n *Node) beginEmpty(*journal) error { return nil }
+func (n *Node) beginEmpty(*raftlog.Log) error { return nil }
 
 // beginWithSnapshot puts a single server's data at the start of the log, so that
 // a node which joins is sent all of it.
-func (n *Node) beginWithSnapshot(j *journal) error {
-	const first = 2 // Raft would ask for an entry 1 without asking for the one before; see placeholder
-	n.disk.SetApplied(first)
-	if err := n.disk.Flush(true); err != nil {
+func (n *Node) beginWithSnapshot(log *raftlog.Log) error {
+	n.disk.SetApplied(firstSnapshotIndex)
+	if err := n.fsm.agree("this node", machine.NewestFormat); err != nil { // the data may have it already
 		return err
 	}
 	snapshot, err := n.fsm.Snapshot()
@@ -101,8 +106,7 @@ func (n *Node) beginWithSnapshot(j *journal) error {
 		return err
 	}
 	defer snapshot.Release()
-	encoder := new(raft.InmemTransport) // of the addresses, in a field that only old Rafts read
-	sink, err := j.snapshots.Create(raft.SnapshotVersionMax, first, 1, foundingConfiguration(n.self), first, encoder)
+	sink, err := log.Create(raft.SnapshotVersionMax, firstSnapshotIndex, 1, foundingConfiguration(n.self), firstSnapshotIndex, nil)
 	if err != nil {
 		return err
 	}
@@ -115,10 +119,10 @@ func (n *Node) beginWithSnapshot(j *journal) error {
 // watchMembership returns once the node finds that it does not belong. Raft may
 // never tell a member that it has been removed.
 func (n *Node) watchMembership() error {
-	s := n.seat.Load()
+	s := n.raft.Load()
 	wasMissed := false
 	for sleep(n.life, 2*n.config.ElectionTimeout) {
-		if n.reign.Load().hasLeader() {
+		if n.leadership.Load().hasLeader() {
 			wasMissed = false
 			if err := n.checkNoRival(); err != nil {
 				return err
@@ -130,7 +134,7 @@ func (n *Node) watchMembership() error {
 			return err
 		}
 		// A deposed leader may not know of a new member, but it does not last two rounds.
-		best := append(others, surveyOf(n.life, s.members(), n.config.locate)...).of(s.cluster).best()
+		best := append(others, surveyOf(n.life, s.members(), n.peers().locate)...).of(s.cluster).best()
 		if best != nil {
 			n.reported.Store(&best.Members)
 		}

@@ -3,7 +3,8 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -11,37 +12,50 @@ import (
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
-	"github.com/hapax-rpc/hapax/xdr"
 )
 
-// An fsm applies the log to the machine on disk. It never syncs: what a power
-// cut takes, the log or the snapshot gives back.
+// An fsm applies the log to the machine on disk: see write.go. It syncs only for a
+// snapshot. What a crash takes, the log gives back.
 type fsm struct {
-	life     context.Context
-	disk     *store.Disk
-	logBytes atomic.Int64 // of the entries that it has been given
+	life context.Context
+	disk *store.Disk
+
+	noteCommitted func(index uint64) error
+	takeDigest    func(*store.Snapshot) // and releases it
+
+	format   atomic.Uint32 // that the cluster has agreed
 	advanced atomic.Pointer[chan struct{}]
 	awaited  sync.Map // the entries whose results are wanted, by the address of their data
-	result   machine.Result
+
+	link      uint64 // see flush
+	unflushed bool
+	result    machine.Result
 }
 
 func newFSM(life context.Context, disk *store.Disk) *fsm {
 	f := &fsm{life: life, disk: disk}
+	f.noteCommitted = func(uint64) error { return nil }
+	f.takeDigest = (*store.Snapshot).Release
 	f.advanced.Store(new(make(chan struct{})))
+	labels := disk.Labels()
+	format, _ := strconv.ParseUint(labels[formatLabel], 10, 32)
+	f.format.Store(max(uint32(format), 1))
+	f.link, _ = lastLink(labels)
 	return f
 }
+
+// isForMachine reports whether an entry moves the applied index.
+func isForMachine(entry *raft.Log) bool { return entry.Type == raft.LogCommand && len(entry.Data) > 0 }
 
 // applied is the index of the last entry whose commands readers can see. Raft's
 // own AppliedIndex runs ahead of it.
 func (f *fsm) applied() uint64 { return f.disk.Stats().Applied }
 
-func (f *fsm) announce() { close(*f.advanced.Swap(new(make(chan struct{})))) }
-
-// reach waits until an index has been applied.
-func (f *fsm) reach(ctx context.Context, index uint64) error {
+// await waits until enough has been applied for done to be true.
+func (f *fsm) await(ctx context.Context, done func() bool) error {
 	for {
 		advanced := *f.advanced.Load()
-		if f.applied() >= index {
+		if done() {
 			return nil
 		}
 		select {
@@ -67,79 +81,36 @@ func (f *fsm) write(change func() error) error {
 	if err := change(); err != nil {
 		return f.disk.Failure().Set(err)
 	}
-	f.announce()
+	close(*f.advanced.Swap(new(make(chan struct{}))))
 	return nil
 }
 
-// Apply implements [raft.FSM].
-func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry})[0] }
-
-// ApplyBatch implements [raft.BatchingFSM]. An entry's response is its encoded
-// results, if they are awaited and nothing has failed.
-func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
-	responses := make([]any, len(entries))
-	err := f.write(func() (err error) {
-		before := f.disk.Stats()
-		for i, entry := range entries {
-			f.logBytes.Add(int64(len(entry.Data)))
-			// After a restart Raft gives again all that follows its snapshot.
-			if entry.Type != raft.LogCommand || len(entry.Data) == 0 || entry.Index <= before.Applied {
-				continue
-			}
-			if responses[i], err = f.applyEntry(entry, before.Revision); err != nil {
-				return err
-			}
-		}
-		return f.disk.Flush(false)
-	})
-	if err != nil {
-		clear(responses)
+// flush writes the store's batch as one more link of a chain: it sets a label of its
+// own, and deletes that of the batch before. If Pebble's manifest is cut or one of
+// its logs is lost, it drops batches from the middle and keeps the later ones, and
+// with them the applied index. The link before that hole then stays.
+func (f *fsm) flush(sync bool) error {
+	if f.link == 0 {
+		f.disk.SetLabel(chainLabel, "begun")
 	}
-	return responses
+	f.disk.DeleteLabel(linkPrefix + strconv.FormatUint(f.link, 10))
+	f.link++
+	f.disk.SetLabel(linkPrefix+strconv.FormatUint(f.link, 10), "")
+	f.unflushed = false
+	return f.disk.Flush(sync)
 }
 
-// applyEntry flushes only at an entry's end: the index must cover all that is kept.
-func (f *fsm) applyEntry(entry *raft.Log, finalRevision uint64) ([]byte, error) {
-	var results xdr.Encoder
-	_, awaited := f.awaited.Load(&entry.Data[0])
-	err := eachCommand(entry.Data, func(c *machine.Command) error {
-		err := f.disk.Apply(c, &f.result)
-		if f.result.Origin == machine.REPLAYED && f.result.Number > finalRevision {
-			f.result.Origin = machine.WAITED
-		}
-		if awaited {
-			f.result.EncodeXDR(&results)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("entry %d of the cluster's log: %w", entry.Index, err)
-	}
-	if f.disk.SetApplied(entry.Index); f.disk.Full() {
-		err = f.disk.Flush(false)
-	}
-	return results.Bytes(), errors.Join(err, results.Err())
-}
-
-// eachCommand decodes envelopes that lie end to end. A command borrows from them.
-func eachCommand(envelopes []byte, use func(*machine.Command) error) error {
-	var d xdr.Decoder
-	var e machine.Envelope
-	for ; len(envelopes) > 0; envelopes = d.Rest() {
-		d.Reset(envelopes)
-		d.Borrow()
-		if e.DecodeXDR(&d); e.Format > machine.FORMAT {
-			return newerFormat("a command", e.Format)
-		} else if d.Err() != nil {
-			return d.Err()
-		}
-		if err := use(&e.Command); err != nil {
-			return err
+// lastLink returns the number of the store's last batch, and an error if it has a hole.
+func lastLink(labels map[string]string) (last uint64, err error) {
+	links := 0
+	for name := range labels {
+		if number, isLink := strings.CutPrefix(name, linkPrefix); isLink {
+			links++
+			last, _ = strconv.ParseUint(number, 10, 64)
 		}
 	}
-	return nil
-}
-
-func newerFormat(what string, format uint32) error {
-	return fmt.Errorf("%s has format %d, and this hapax reads up to format %d: use a newer hapax", what, format, machine.FORMAT)
+	if links > 1 || links == 1 && labels[chainLabel] == "" {
+		return 0, errors.New("writes are missing from the middle of its store")
+	}
+	return last, nil
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
+	"github.com/hapax-rpc/hapax/kvprog/internal/raftlog"
 )
 
 // The labels of a node's directory.
@@ -15,6 +17,9 @@ const (
 	directoryLabel = "directory"
 	clusterLabel   = "cluster" // set last: until then the node has never voted
 	addressesLabel = "addresses"
+	formatLabel    = "format" // that the cluster has agreed, if it is not 1
+	chainLabel     = "chain"  // set with the first link: see fsm.flush
+	linkPrefix     = "link-"
 )
 
 func newToken() (t Token) {
@@ -22,32 +27,47 @@ func newToken() (t Token) {
 	return t
 }
 
-// acceptor judges a directory before anything in it is changed.
-func (n *Node) acceptor(others survey) func(map[string]string, machine.Marks) error {
-	return func(labels map[string]string, marks machine.Marks) error {
+// acceptor judges a directory before anything in it is changed. If the node has a
+// log, it leaves that open in saved.
+func (n *Node) acceptor(others survey, saved *raftlog.Saved) func(map[string]string, machine.Marks) error {
+	return func(labels map[string]string, marks machine.Marks) (err error) {
 		if owner := labels[nodeLabel]; owner != "" && owner != n.config.Name {
 			return fmt.Errorf("the data directory %s belongs to node %s, not %s: mend --node or --data", n.config.Dir, owner, n.self.Name)
 		}
 		n.self.Directory = parseToken(labels[directoryLabel])
-		switch cluster := parseToken(labels[clusterLabel]); {
-		case !cluster.isNone():
-			if err := n.checkList(strings.Fields(labels[addressesLabel]), others.of(cluster)); err != nil {
-				return err
-			}
-			return n.checkCompany(cluster, others)
-		case marks != machine.Marks{}:
-			return n.checkConversion(others)
+		options := pebbledb.Options{Dir: n.config.Dir, Failure: pebbledb.NewFailure(), Logger: n.config.Logger, Advice: n.replacementAdvice()}
+		cluster := parseToken(labels[clusterLabel])
+		if cluster.isNone() {
+			return n.checkNewcomer(options, marks, others)
 		}
-		return n.checkNotWiped(others)
+		*saved, err = readLog(options, labels, marks)
+		if err != nil {
+			return err
+		}
+		members := membersOf((*saved).Configuration())
+		if err := n.checkList(members, strings.Fields(labels[addressesLabel]), others.of(cluster)); err != nil {
+			return err
+		}
+		return n.checkCompany(cluster, others)
 	}
+}
+
+// checkNewcomer judges a directory that names no cluster.
+func (n *Node) checkNewcomer(options pebbledb.Options, marks machine.Marks, others survey) error {
+	if err := checkNeverJoined(options); err != nil {
+		return err
+	}
+	if marks != (machine.Marks{}) {
+		return n.checkConversion(others)
+	}
+	return n.checkNotWiped(others)
 }
 
 // checkList refuses a list that has nothing to do with the directory's cluster. If
 // a listed node is in that cluster, it is the directory that is out of date.
-func (n *Node) checkList(lastAddresses []string, fellows survey) error {
-	members, err := n.recordedMembers()
-	if err != nil || len(fellows) > 0 {
-		return err
+func (n *Node) checkList(members []Member, lastAddresses []string, fellows survey) error {
+	if len(fellows) > 0 {
+		return nil
 	}
 	var known []string
 	namesOther, hasAddress := false, false
@@ -87,7 +107,7 @@ func (n *Node) checkConversion(others survey) error {
 // another. Nodes that are given the same data may each begin one unseen, and each would
 // acknowledge writes. Of two that ask while they listen, at least one sees the other.
 func (n *Node) checkNoRival() error {
-	s := n.seat.Load()
+	s := n.raft.Load()
 	if s == nil || len(s.members()) != 1 {
 		return nil
 	}
@@ -113,11 +133,15 @@ func (n *Node) checkNotWiped(others survey) error {
 	return nil
 }
 
-// assumeIdentity gives a new directory its token, and seats a node that has a
+// assumeIdentity gives a new directory its token, and starts Raft on a node that has a
 // cluster or can make one alone.
-func (n *Node) assumeIdentity(others survey) error {
-	if cluster := parseToken(n.disk.Labels()[clusterLabel]); !cluster.isNone() {
-		return n.takeSeat(cluster, nil)
+func (n *Node) assumeIdentity(saved raftlog.Saved, others survey) error {
+	if saved != nil {
+		log, err := n.resumeLog(saved)
+		if err != nil {
+			return err
+		}
+		return n.startRaft(parseToken(n.disk.Labels()[clusterLabel]), log)
 	}
 	if n.self.Directory.isNone() {
 		n.self.Directory = newToken()
@@ -127,7 +151,7 @@ func (n *Node) assumeIdentity(others survey) error {
 			return err
 		}
 		n.config.Logger.Info("this directory's data begins a cluster of one; others join it by 'hapax cluster add'")
-		return n.takeSeat(newToken(), n.beginWithSnapshot)
+		return n.enterCluster(newToken(), n.beginWithSnapshot)
 	}
 	if len(n.config.Addresses) == 1 {
 		return n.found([]Member{n.self})
@@ -146,5 +170,5 @@ func (n *Node) saveLabels(cluster Token) error {
 	if !cluster.isNone() {
 		n.disk.SetLabel(clusterLabel, cluster.String())
 	}
-	return n.disk.Flush(true)
+	return n.fsm.flush(true)
 }

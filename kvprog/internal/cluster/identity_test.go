@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"maps"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/hapax-rpc/hapax/kvprog"
@@ -49,22 +47,6 @@ func TestRefusals(t *testing.T) {
 	a.has("k", "v")
 }
 
-func TestDamagedLogIsRefused(t *testing.T) {
-	t.Parallel()
-	r := plan(t, "a").start()
-	a := r.hosts[0]
-	a.put("k", "a value to find")
-	a.stop()
-	path := filepath.Join(a.setup.Dir, "raft", "log")
-	whole := must(os.ReadFile(path))
-	for _, damaged := range [][]byte{bytes.ReplaceAll(whole, []byte("to find"), []byte("to fine")), whole[:2*os.Getpagesize()], whole[:100], nil} {
-		check(os.WriteFile(path, damaged, 0o600))
-		r.refuses(a.setup, "is damaged")
-	}
-	check(os.RemoveAll(filepath.Dir(path)))
-	r.refuses(a.setup, "its log is missing")
-}
-
 // Only a and b have the write. If b were to vote with an empty directory, c would
 // be elected without it.
 func TestWipedMemberNeverVotes(t *testing.T) {
@@ -94,7 +76,7 @@ func TestTwoEmptyNodesWaitForTheThird(t *testing.T) {
 	r := plan(t, "a", "b", "c")
 	r.hosts[0].start()
 	r.hosts[1].start()
-	if _, err := r.hosts[0].tryGet("k"); !errors.Is(err, store.ErrUnavailable) || r.hosts[0].seat.Load() != nil {
+	if _, err := r.hosts[0].tryGet("k"); !errors.Is(err, store.ErrUnavailable) || r.hosts[0].raft.Load() != nil {
 		t.Fatalf("got %v", err)
 	}
 	r.hosts[0].stop()

@@ -17,7 +17,10 @@ const maxConns = 512
 
 // listen serves the node's address until its life ends.
 func (n *Node) listen(listener net.Listener) {
-	n.rpc.Poll, n.rpc.MaxConns, n.rpc.Logger, n.rpc.TLS = -1, maxConns, n.config.Logger, n.serverTLS()
+	n.rpc.Poll = -1
+	n.rpc.MaxConns = maxConns
+	n.rpc.Logger = n.config.Logger
+	n.rpc.TLS = n.serverTLS()
 	n.rpc.MaxRecord = maxReceiptBytes // which bounds replies too
 	n.rpc.Handle(PEER_PROG, PEER_V1, NewPeerV1Handler(newService(n)))
 	rpcConns := newConnQueue(n.life)

@@ -2,12 +2,16 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/hapax-rpc/hapax/kvprog/internal/raftlog"
 )
 
 // raftLogger passes on what Raft says at the debug level, since it calls every lost
@@ -22,7 +26,7 @@ type logSink struct{ log *slog.Logger }
 
 func (s logSink) Accept(_ string, raftLevel hclog.Level, message string, args ...any) {
 	level := slog.LevelDebug
-	if raftLevel == hclog.Error && strings.Contains(message, "snapshot") {
+	if raftLevel == hclog.Error && strings.Contains(message, "snapshot") && !slices.ContainsFunc(args, isBadSnapshot) {
 		level = slog.LevelWarn
 	}
 	if !s.log.Enabled(context.Background(), level) {
@@ -36,4 +40,10 @@ func (s logSink) Accept(_ string, raftLevel hclog.Level, message string, args ..
 		texts[i] = fmt.Sprint(arg)
 	}
 	s.log.Log(context.Background(), level, "raft: "+message, texts...)
+}
+
+// isBadSnapshot picks out an error that Raft repeats many times a second, and boundLog reports once.
+func isBadSnapshot(arg any) bool {
+	err, _ := arg.(error)
+	return errors.Is(err, raftlog.ErrBadSnapshot)
 }

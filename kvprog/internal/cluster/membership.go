@@ -14,7 +14,7 @@ func refused(format string, args ...any) Ruling { return Ruling{REFUSED, fmt.Spr
 func again(format string, args ...any) Ruling   { return Ruling{AGAIN, fmt.Sprintf(format, args...)} }
 
 // change takes one step towards a change of members, if this node leads.
-func (v *service) change(ctx context.Context, call *oncrpc.Call, m Member, step func(context.Context, *seat, Member) Ruling) Ruling {
+func (v *service) change(ctx context.Context, call *oncrpc.Call, m Member, step func(context.Context, *raftServer, Member) Ruling) Ruling {
 	if !v.isNode(call.Peer.TLS) {
 		return refused("only a node's certificate may change the members: give one as --tls-cert")
 	}
@@ -23,8 +23,11 @@ func (v *service) change(ctx context.Context, call *oncrpc.Call, m Member, step 
 	ctx, cancel := context.WithTimeout(ctx, v.config.callTimeout())
 	defer cancel()
 	// After a barrier, the members that this node knows of are committed.
-	s := v.seat.Load()
-	if s == nil || v.propose(ctx, nil).Fate != COMMITTED {
+	s := v.raft.Load()
+	if s == nil {
+		return again("the cluster has no leader")
+	}
+	if _, err := v.barrier(ctx, s); err != nil {
 		return again("the cluster has no leader")
 	}
 	return step(ctx, s, m)
@@ -32,7 +35,7 @@ func (v *service) change(ctx context.Context, call *oncrpc.Call, m Member, step 
 
 // add gives a node its vote only once it has caught up: until then it would
 // raise the quorum and be no help to reach it.
-func (v *service) add(ctx context.Context, s *seat, wanted Member) Ruling {
+func (v *service) add(ctx context.Context, s *raftServer, wanted Member) Ruling {
 	if err := checkEntry(string(wanted.Name), wanted.Address); err != nil {
 		return refused("%v", err)
 	}
@@ -40,7 +43,7 @@ func (v *service) add(ctx context.Context, s *seat, wanted Member) Ruling {
 	// reach where the leader is now.
 	goal, members := v.fsm.applied(), s.members()
 	sleep(ctx, 5*commitTimeout)
-	a := v.config.ask(ctx, wanted.Address)
+	a := v.peers().ask(ctx, wanted.Address)
 	wanted.Directory = a.Self.Directory
 	known, isKnown := find(members, wanted.isNamesake)
 	switch {
@@ -54,6 +57,8 @@ func (v *service) add(ctx context.Context, s *seat, wanted Member) Ruling {
 		return refused("the node at %s is %s, not %s", wanted.Address, a.Self.Name, wanted.Name)
 	case !isKnown && !a.Cluster.isNone():
 		return refused("the directory of node %s is, or was, in a cluster: start it with an empty one, and with this cluster's nodes in its --cluster", wanted.Name)
+	case a.NewestFormat < v.Format():
+		return refused("node %s reads up to format %d, and the cluster uses format %d: start it with a newer hapax", wanted.Name, a.NewestFormat, v.Format())
 	case !isKnown && len(members) == MAX_MEMBERS:
 		return refused("the cluster has %d members, which is the most: remove one first", MAX_MEMBERS)
 	case isKnown && (known.Voter || a.Cluster == s.cluster && a.LastIndex > 0 && a.AppliedIndex >= goal):
@@ -68,7 +73,7 @@ func (v *service) add(ctx context.Context, s *seat, wanted Member) Ruling {
 	return again("%s is catching up", wanted.Name)
 }
 
-func (v *service) remove(ctx context.Context, s *seat, m Member) Ruling {
+func (v *service) remove(ctx context.Context, s *raftServer, m Member) Ruling {
 	if !slices.ContainsFunc(s.members(), m.is) {
 		return Ruling{Progress: DONE}
 	}
@@ -88,14 +93,14 @@ func (v *service) remove(ctx context.Context, s *seat, m Member) Ruling {
 }
 
 // answering returns the reports of the voters that are up, leaving one member out.
-func (n *Node) answering(ctx context.Context, s *seat, without Member) survey {
-	return surveyOf(ctx, slices.DeleteFunc(votersOf(s.members()), without.is), n.config.locate).of(s.cluster)
+func (n *Node) answering(ctx context.Context, s *raftServer, without Member) survey {
+	return surveyOf(ctx, slices.DeleteFunc(votersOf(s.members()), without.is), n.peers().locate).of(s.cluster)
 }
 
 // handOver tries to make a leader of the best informed of some voters.
-func handOver(ctx context.Context, s *seat, heirs survey) {
-	if heir, found := find(s.members(), heirs.best().Self.is); found {
-		await(ctx, func() raft.Future { return s.LeadershipTransferToServer(heir.id(), heir.target()) })
+func handOver(ctx context.Context, s *raftServer, successors survey) {
+	if successor, found := find(s.members(), successors.best().Self.is); found {
+		await(ctx, func() raft.Future { return s.LeadershipTransferToServer(successor.id(), successor.target()) })
 	}
 }
 

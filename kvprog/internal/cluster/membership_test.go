@@ -85,12 +85,33 @@ func TestTLS(t *testing.T) {
 			t.Errorf("%s may propose", what)
 		}
 		client.Close()
-		conn, caller := must(net.Dial("tcp", leader.self.Address)), Node{config: Config{Peers: r.admin}}
-		if _, err := caller.greet(conn, leader.self.Address, Greeting{leader.seat.Load().cluster, leader.self.Directory}); err == nil {
+		conn := must(net.Dial("tcp", leader.self.Address))
+		if _, err := r.admin.greet(conn, leader.self.Address, Greeting{leader.raft.Load().cluster, leader.self.Directory}); err == nil {
 			t.Errorf("%s may speak Raft", what)
 		}
 		conn.Close()
 	}
 	r.admin.TLS = leader.setup.TLS
 	check(r.admin.Remove(r.ctx, name))
+}
+
+func TestReplacedCertificatesAreUsed(t *testing.T) {
+	of := func(authority *testenv.Authority) *tls.Config {
+		return &tls.Config{RootCAs: authority.Pool, Certificates: []tls.Certificate{authority.Issue(t, "node").Certificate}}
+	}
+	old, renewed := of(testenv.NewAuthority(t)), of(testenv.NewAuthority(t))
+	r := three(t, func(c *Config) { c.TLS = old })
+	for _, h := range r.hosts {
+		check(h.SetTLS(renewed))
+	}
+	r.fails(r.hosts[0].SetTLS(nil), "cannot turn TLS on or off")
+	c := r.hosts[2]
+	c.stop()
+	c.setup.TLS = renewed
+	c.start()
+	c.put("k", "v")
+	c.has("k", "v")
+	r.admin.TLS = old
+	_, err := r.admin.Status(r.ctx)
+	r.fails(err, "certificate")
 }

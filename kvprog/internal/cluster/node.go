@@ -1,25 +1,36 @@
 // Package cluster replicates the KV machine with hashicorp/raft.
 //
 // A command is final once a majority has synced it to its log. Any node takes
-// commands and reads, gathers those that come together into one proposal, and
-// sees it to the leader. A node's one address carries both Raft's messages and
-// the program of cluster.x.
+// commands and reads. A node's one address carries both Raft's messages and the
+// program of cluster.x. Read in this order:
+//
+//	write.go      the route of a write, from Commit to the machine
+//	read.go       the route of a read
+//	batch.go      how calls that come together share one trip
+//	forward.go    how a follower's batch reaches the leader
+//	recovery.go   what a node checks and redoes at its start
+//	snapshot.go   when the log is cut
+//	format.go     how the members agree to use a new format
+//	digest.go     how they see that their states are the same
+//	repairs.go    what we change in Raft's behaviour, and why
+//
+// identity.go, formation.go and membership.go say who is a member. Package raftlog
+// keeps Raft's files.
 package cluster
 
-//go:generate go run ../../../cmd/hapax gen --out cluster_gen.go cluster.x
+//go:generate go run ../../../cmd/hapax-gen --out cluster_gen.go cluster.x
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
+	"github.com/hapax-rpc/hapax/kvprog/internal/raftlog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
@@ -27,6 +38,7 @@ import (
 // A Node is the [store.Backend] of one server of a cluster.
 type Node struct {
 	config Config
+	tls    atomic.Pointer[tls.Config] // config.TLS, or what has replaced it
 	self   Member
 	disk   *store.Disk
 	fsm    *fsm
@@ -36,21 +48,17 @@ type Node struct {
 	end     context.CancelFunc
 	workers sync.WaitGroup
 
-	raftConns *connQueue
-	joined    chan struct{}        // closed once seat is set
-	seat      atomic.Pointer[seat] // nil while the node waits to found or join a cluster
-	reign     atomic.Pointer[reign]
-	reported  atomic.Pointer[[]Member] // by another node, whose log may be ahead of this one's
+	raftConns  *connQueue
+	joined     chan struct{}              // closed once raft is set
+	raft       atomic.Pointer[raftServer] // nil while the node waits to found or join a cluster
+	leadership atomic.Pointer[leadership]
+	reported   atomic.Pointer[[]Member] // by another node, whose log may be ahead of this one's
+	changing   sync.Mutex               // held while the members are judged, and they or the format are changed
 
-	writes, reads *lane
-}
-
-// A seat is a node's place in a cluster.
-type seat struct {
-	*raft.Raft
-	cluster Token
-	journal *journal
-	stop    func() // waits for Raft's goroutines, which only the first Shutdown can
+	writes, reads *queue
+	unfinished    unfinishedWrites
+	followers     followers
+	digests       digests
 }
 
 // Open starts a node. It does not wait for the others. A directory that it
@@ -60,6 +68,7 @@ func Open(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{config: config, joined: make(chan struct{})}
+	n.tls.Store(config.TLS)
 	n.self = Member{Name: NodeName(config.Name), Address: config.Addresses[config.Name]}
 	others := n.surveyListed(context.Background())
 
@@ -67,16 +76,19 @@ func Open(config Config) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("node %s cannot take its address in the cluster: %w; give it a free HOST:PORT of this machine", n.self.Name, err)
 	}
-	n.disk, err = store.OpenDisk(config.Dir, store.Options{Logger: config.Logger, Accept: n.acceptor(others)})
+	saved, err := n.openDirectory(others)
 	if err != nil {
 		listener.Close()
 		return nil, err
 	}
 	n.life, n.end = context.WithCancel(context.Background())
-	n.fsm, n.raftConns = newFSM(n.life, n.disk), newConnQueue(n.life)
-	n.reign.Store(newReign(n.life, Member{}))
-	n.writes, n.reads = newLane(n), newLane(n)
-	if err := n.assumeIdentity(others); err != nil {
+	n.fsm = newFSM(n.life, n.disk)
+	n.fsm.takeDigest = n.takeDigest
+	n.raftConns = newConnQueue(n.life)
+	n.leadership.Store(newLeadership(n.life, Member{}))
+	n.writes = newQueue(n.life, config.callTimeout())
+	n.reads = newQueue(n.life, config.callTimeout())
+	if err := n.assumeIdentity(saved, others); err != nil {
 		listener.Close()
 		n.Close()
 		return nil, err
@@ -87,12 +99,24 @@ func Open(config Config) (*Node, error) {
 		n.Close()
 		return nil, err
 	}
+	config.Logger.Info("the node has started", "node", config.Name, "version", config.Version, "format", n.Format())
 	n.disk.ServeBackups(n.catchUp)
-	n.workers.Go(n.writes.run)
-	n.workers.Go(n.reads.run)
+	n.workers.Go(n.sendWrites)
+	n.workers.Go(n.sendReads)
 	n.workers.Go(n.takePart)
 	n.workers.Go(n.endAtFailure)
 	return n, nil
+}
+
+// openDirectory opens the store, and returns the log if the node has one.
+func (n *Node) openDirectory(others survey) (saved raftlog.Saved, err error) {
+	options := store.Options{Logger: n.config.Logger, Advice: n.replacementAdvice(), FS: n.config.fs}
+	options.Accept = n.acceptor(others, &saved)
+	n.disk, err = store.OpenDisk(n.config.Dir, options)
+	if err != nil && saved != nil {
+		saved.Close()
+	}
+	return saved, err
 }
 
 // endAtFailure makes way for another leader: a node with a broken disk could go
@@ -102,25 +126,16 @@ func (n *Node) endAtFailure() {
 	case <-n.life.Done():
 	case <-n.Failure().Done():
 		n.end()
-		if s := n.seat.Load(); s != nil {
+		if s := n.raft.Load(); s != nil {
 			s.stop()
 		}
 	}
 }
 
-func (s *seat) members() []Member { return membersOf(s.GetConfiguration().Configuration()) }
-
-func (s *seat) leads() bool { return s.State() == raft.Leader }
-
-func (s *seat) snapshotIndex() uint64 {
-	index, _ := strconv.ParseUint(s.Stats()["last_snapshot_index"], 10, 64)
-	return index
-}
-
 // Term implements [store.Backend].
 func (n *Node) Term() uint64 {
-	if s := n.seat.Load(); s != nil && s.leads() {
-		return s.CurrentTerm()
+	if s := n.raft.Load(); s != nil {
+		return s.leadingTerm()
 	}
 	return 0
 }
@@ -128,16 +143,16 @@ func (n *Node) Term() uint64 {
 // Stats implements [store.Backend].
 func (n *Node) Stats() store.Stats {
 	stats := n.disk.Stats()
-	if s := n.seat.Load(); s != nil {
-		stats.Syncs = s.journal.syncs.Load()
+	if s := n.raft.Load(); s != nil {
+		stats.Syncs, stats.SyncTime = s.log.Syncs()
 		stats.Raft = store.RaftStats{
 			Leads:         s.leads(),
-			HasLeader:     n.reign.Load().hasLeader(),
+			HasLeader:     n.leadership.Load().hasLeader(),
 			Term:          s.CurrentTerm(),
 			LastIndex:     s.LastIndex(),
 			CommitIndex:   s.CommitIndex(),
-			SnapshotIndex: s.snapshotIndex(),
-			Voters:        uint64(len(votersOf(s.members()))),
+			SnapshotIndex: s.log.Snapshot().Index,
+			Voters:        uint64(len(s.voters())),
 		}
 	}
 	return stats
@@ -149,9 +164,9 @@ func (n *Node) Failure() *pebbledb.Failure { return n.disk.Failure() }
 // Close stops the node. A leader first hands over, which spares the others the
 // wait for an election.
 func (n *Node) Close() error {
-	if s := n.seat.Load(); s != nil && s.leads() {
+	if s := n.raft.Load(); s != nil && s.leads() {
 		ctx, cancel := context.WithTimeout(n.life, n.config.ElectionTimeout)
-		if up := n.answering(ctx, s, n.self); len(up) > len(votersOf(s.members()))/2 {
+		if up := n.answering(ctx, s, n.self); len(up) > len(s.voters())/2 {
 			handOver(ctx, s, up)
 		}
 		cancel()
@@ -160,29 +175,10 @@ func (n *Node) Close() error {
 	n.workers.Wait()
 	n.rpc.Close()
 	var err error
-	if s := n.seat.Load(); s != nil {
+	if s := n.raft.Load(); s != nil {
 		s.stop()
-		err = s.journal.Close()
+		err = s.log.Close()
 	}
+	n.digests.running.Wait()
 	return cmp.Or(n.disk.Close(), err)
-}
-
-// await starts an operation of Raft's and waits for it, or for ctx: a future may
-// never finish once Raft has shut down.
-func await[F raft.Future](ctx context.Context, start func() F) (future F, err error) {
-	type outcome struct {
-		future F
-		err    error
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		f := start()
-		done <- outcome{f, f.Error()}
-	}()
-	select {
-	case o := <-done:
-		return o.future, o.err
-	case <-ctx.Done():
-		return future, ctx.Err()
-	}
 }

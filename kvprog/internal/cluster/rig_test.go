@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"io"
 	"io/fs"
 	"log/slog"
 	"maps"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
@@ -209,7 +212,8 @@ func (r *rig) refuses(c Config, want string) {
 	if err == nil {
 		n.Close()
 	}
-	if r.fails(err, want); !maps.Equal(files(c.Dir), before) {
+	r.fails(err, want)
+	if !maps.Equal(files(c.Dir), before) {
 		r.Fatalf("the refusal %q changed the directory", want)
 	}
 }
@@ -232,4 +236,42 @@ func single(dir string, commands ...*machine.Command) {
 		check(d.Commit(context.Background(), c, new(machine.Result)))
 	}
 	check(d.Close())
+}
+
+// image copies a directory as kill -9 would leave it, once its node is quiet.
+func (r *rig) image(dir string) string {
+	var content map[string]string
+	r.await("a quiet directory", func() bool {
+		content = files(dir)
+		return maps.Equal(content, files(dir))
+	})
+	to := r.TempDir()
+	for path, data := range content {
+		name := filepath.Join(to, must(filepath.Rel(dir, path)))
+		switch info, err := os.Stat(path); {
+		case err == nil && info.IsDir():
+			check(os.MkdirAll(name, 0o700))
+		case err != nil || info.Mode().IsRegular():
+			check(os.MkdirAll(filepath.Dir(name), 0o700))
+			check(os.WriteFile(name, []byte(data), 0o600))
+		}
+	}
+	return to
+}
+
+// ask hands a message to the node's transport, and returns Raft's answer.
+func (h *host) ask(request any, state io.Reader) raft.RPCResponse {
+	answer := make(chan raft.RPCResponse, 1)
+	h.raft.Load().transport.receive(raft.RPC{Command: request, Reader: state, RespChan: answer})
+	return <-answer
+}
+
+// takeOver has the node stand for election at once, whoever leads.
+func (h *host) takeOver() {
+	h.rig.await("the node to lead", func() bool {
+		if s := h.raft.Load(); s.State() == raft.Follower {
+			h.ask(&raft.TimeoutNowRequest{RPCHeader: appendRequest(h.self, 0).RPCHeader}, nil)
+		}
+		return h.Term() != 0
+	})
 }

@@ -3,25 +3,26 @@ package cluster
 import (
 	"context"
 	"math/rand/v2"
-	"sync"
 
-	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 // A service answers the program of cluster.x.
 type service struct {
 	*Node
-	firstTicket uint64     // random, so that no ticket outlasts a restart
-	changing    sync.Mutex // held while the members are judged and changed
+	firstTicket uint64 // random, so that no ticket outlasts a restart
 }
 
 func newService(n *Node) *service { return &service{Node: n, firstTicket: 1 + rand.Uint64()>>1} }
 
 func (v *service) PeerReport(context.Context, *oncrpc.Call) (Report, error) {
 	r := Report{Self: v.self, Listed: v.listed(), AppliedIndex: v.fsm.applied()}
-	if s := v.seat.Load(); s != nil {
-		r.Cluster, r.Leads, r.Term, r.LastIndex, r.Members = s.cluster, s.leads(), s.CurrentTerm(), s.LastIndex(), s.members()
+	if s := v.raft.Load(); s != nil {
+		r.Cluster = s.cluster
+		r.Leads = s.leads()
+		r.Term = s.CurrentTerm()
+		r.LastIndex = s.LastIndex()
+		r.Members = s.members()
 	}
 	return r, nil
 }
@@ -31,19 +32,21 @@ func (v *service) PeerPropose(ctx context.Context, call *oncrpc.Call, p Proposal
 		return Receipt{}, oncrpc.ErrAuthTooWeak
 	}
 	if ticket := v.firstTicket + call.Peer.Conn; p.Ticket != ticket {
-		return Receipt{Fate: NEW_TICKET, Number: ticket}, nil
+		return Receipt{Outcome: NEW_TICKET, Number: ticket}, nil
 	}
-	if s := v.seat.Load(); s == nil || s.cluster != p.Cluster {
-		return Receipt{Fate: DECLINED}, nil
-	}
-	// Once in the log, a command that cannot be read would stop every node.
-	if err := eachCommand(p.Commands, func(*machine.Command) error { return nil }); err != nil {
-		v.config.Logger.Warn("declining another node's commands", "peer", call.Peer.String(), "error", err)
-		return Receipt{Fate: DECLINED}, nil
+	if s := v.raft.Load(); s == nil || s.cluster != p.Cluster {
+		return Receipt{Outcome: DECLINED}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, v.config.callTimeout())
 	defer cancel()
-	return v.propose(ctx, p.Commands), nil
+	if len(p.Commands) == 0 {
+		return v.readIndex(ctx), nil
+	}
+	return v.serveProposal(ctx, p.Commands), nil
+}
+
+func (v *service) PeerDetails(context.Context, *oncrpc.Call) (Details, error) {
+	return v.Details(), nil
 }
 
 func (v *service) PeerAdd(ctx context.Context, call *oncrpc.Call, m Member) (Ruling, error) {

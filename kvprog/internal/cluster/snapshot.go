@@ -4,64 +4,135 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sort"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
 const (
-	entryOverhead = 256 // about what an entry takes in the log besides its commands
-	// minTrailing is more entries than a deposed leader can have logged alone. With
-	// fewer behind a snapshot, Raft might find no entry that both logs agree on.
-	minTrailing = 64
+	logCheckInterval = 250 * time.Millisecond
+	snapshotRetry    = 5 * time.Second
 
-	logCheckInterval, snapshotRetry = 250 * time.Millisecond, 5 * time.Second
+	// recordOverhead is about what a key or a client takes besides its bytes.
+	recordOverhead = 64
+	// A leader keeps its log for a follower that is catching up, until that is
+	// heldPerData times the data and minHeld more.
+	heldPerData, minHeld = 2, 1 << 30
 )
 
-// boundLog takes a snapshot when the log has grown by SnapshotAfter, or by the size
-// of the last snapshot if that is more: so the copying is in proportion to the writing.
-func (n *Node) boundLog(s *seat) {
-	var bytesBefore int64
-	var checked uint64
+// boundLog takes snapshots, and trims the log behind them.
+func (n *Node) boundLog(s *raftServer) {
 	for sleep(n.life, logCheckInterval) {
-		index, bytes := s.AppliedIndex(), n.fsm.logBytes.Load()
-		if index == checked {
-			continue
+		if n.wantsSnapshot(s) {
+			n.takeSnapshot(s)
 		}
-		checked = index
-		entries := index - min(index, s.snapshotIndex())
-		grown := bytes - bytesBefore + int64(entries)*entryOverhead
-		if entries == 0 || grown < n.config.SnapshotAfter || grown < latest(s.journal.snapshots).Size {
-			continue
-		}
-		// What stays behind the snapshot lets a follower that lags a little do without it.
-		config := s.ReloadableConfig()
-		config.TrailingLogs = max(entries/2, minTrailing)
-		s.ReloadConfig(config)
-		if _, err := await(n.life, s.Snapshot); err == nil {
-			bytesBefore = bytes
-		} else if n.life.Err() == nil && err != raft.ErrNothingNewToSnapshot {
-			n.config.Logger.Warn("the log grows, because a snapshot failed", "error", err)
-			sleep(n.life, snapshotRetry)
-		}
+		s.log.Trim(n.trimPoint(s)) // an error stops the node
 	}
 }
 
-// latest describes the newest snapshot, and is zero if there is none.
-func latest(snapshots raft.SnapshotStore) raft.SnapshotMeta {
-	if all, _ := snapshots.List(); len(all) > 0 {
-		return *all[0]
+// dataBytes is about what a snapshot has to copy. Its file may be much smaller.
+func (n *Node) dataBytes() uint64 {
+	u := n.disk.Stats()
+	return u.Bytes + u.ReplyBytes + (u.Keys+u.Clerks+u.Sessions)*recordOverhead
+}
+
+func (n *Node) wantsSnapshot(s *raftServer) bool {
+	last := s.log.Snapshot()
+	data := n.dataBytes()
+	threshold := max(uint64(n.config.SnapshotAfter), data) // so the copying is in proportion to the writing
+	switch {
+	case s.log.SnapshotIsDamaged():
+		n.config.Logger.Warn("this node's snapshot is damaged, so it makes a new one: check the disk", "snapshot", last.ID)
+		if s.leads() {
+			n.barrier(n.life, s) // Raft takes none until it has applied an entry since its start
+		}
+		return true
+	case s.AppliedIndex() <= last.Index:
+		return false
+	case uint64(last.Size) > 2*threshold: // most of what it holds has been deleted
+		return true
 	}
-	return raft.SnapshotMeta{}
+	return s.log.DiskBytes(last.Index, s.AppliedIndex()) >= threshold
+}
+
+func (n *Node) takeSnapshot(s *raftServer) {
+	_, err := await(n.life, s.Snapshot)
+	if err != nil && n.life.Err() == nil && err != raft.ErrNothingNewToSnapshot {
+		n.config.Logger.Warn("the log grows, because a snapshot failed", "error", err)
+		sleep(n.life, snapshotRetry)
+	}
+}
+
+// trimPoint returns the last entry that the log can do without.
+func (n *Node) trimPoint(s *raftServer) uint64 {
+	first, _ := s.log.Range()
+	covered := s.log.Snapshot().Index
+	leaving := func(bytes uint64) uint64 {
+		excess := sort.Search(int(covered+1-first), func(i int) bool { return s.log.DiskBytes(first-1+uint64(i), covered) <= bytes })
+		return first - 1 + uint64(excess)
+	}
+	// What stays lets a follower that was away for a moment do without the snapshot.
+	point := leaving(uint64(n.config.SnapshotAfter) / 2)
+	// A follower that has just been sent one needs all that was written meanwhile, or
+	// it would be sent the next, and the next.
+	oldest := leaving(heldPerData*n.dataBytes() + minHeld)
+	for _, needed := range n.followers.catchingUp(s.leadingTerm()) {
+		if needed >= oldest {
+			point = min(point, needed)
+		}
+	}
+	return point
 }
 
 type snapshot struct {
 	*store.Snapshot
-	life context.Context
+	format uint32
+	life   context.Context
+}
+
+// Snapshot implements [raft.FSM]. It syncs the store, which would otherwise have to
+// be rebuilt from this snapshot after a crash.
+func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
+	if err := f.write(func() error { return f.flush(true) }); err != nil {
+		return nil, err
+	}
+	state, err := f.disk.Snapshot()
+	if err != nil {
+		return nil, err
+	}
+	return snapshot{state, f.format.Load(), f.life}, nil
+}
+
+// Persist implements [raft.FSMSnapshot].
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	if err := send(sink, &SnapshotHeader{Format: s.format, Applied: s.Marks.Applied}); err != nil {
+		return err
+	}
+	return s.WriteBackup(stoppableWriter{sink, s.life})
+}
+
+// Restore implements [raft.FSM]. It keeps a state that is as new as the snapshot.
+func (f *fsm) Restore(r io.ReadCloser) error {
+	return f.write(func() error {
+		var header SnapshotHeader
+		if err := receive(r, &header); err != nil {
+			return fmt.Errorf("cannot read the cluster's snapshot: %w", err)
+		}
+		if err := f.agree("the cluster's snapshot", header.Format); err != nil {
+			return err
+		}
+		if err := f.flush(false); err != nil || header.Applied <= f.applied() {
+			return err
+		}
+		if err := f.disk.Install(r); err != nil {
+			return fmt.Errorf("cannot install the cluster's snapshot: %w", err)
+		}
+		return nil
+	})
 }
 
 // A stoppableWriter keeps a node's exit from waiting for a long snapshot.
@@ -75,56 +146,6 @@ func (w stoppableWriter) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	return w.Writer.Write(p)
-}
-
-// Snapshot implements [raft.FSM].
-func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
-	state, err := f.disk.Snapshot()
-	if err != nil {
-		return nil, err
-	}
-	return snapshot{state, f.life}, nil
-}
-
-// Persist implements [raft.FSMSnapshot].
-func (s snapshot) Persist(sink raft.SnapshotSink) error {
-	if err := send(sink, &SnapshotHeader{Format: machine.FORMAT, Applied: s.Marks.Applied}); err != nil {
-		return err
-	}
-	return s.WriteBackup(stoppableWriter{sink, s.life})
-}
-
-// Restore implements [raft.FSM]. It keeps a state that is as new as the snapshot.
-func (f *fsm) Restore(r io.ReadCloser) error {
-	return f.write(func() error {
-		var header SnapshotHeader
-		err := receive(r, &header)
-		if err == nil && header.Format > machine.FORMAT {
-			return newerFormat("the cluster's snapshot", header.Format)
-		}
-		if err == nil && header.Applied > f.applied() {
-			err = f.disk.Install(r)
-		}
-		if err != nil {
-			return fmt.Errorf("cannot install the cluster's snapshot: %w", err)
-		}
-		return nil
-	})
-}
-
-// finishInstall brings the machine up to the journal's snapshot. Raft saves a
-// snapshot before it installs it, and after a crash between takes it as done.
-func (f *fsm) finishInstall(snapshots raft.SnapshotStore) error {
-	meta := latest(snapshots)
-	if meta.Index <= f.applied() {
-		return nil
-	}
-	_, r, err := snapshots.Open(meta.ID)
-	if err != nil {
-		return fmt.Errorf("cannot read the snapshot %s: %w; remove this node from the cluster and add it again with an empty directory", meta.ID, err)
-	}
-	defer r.Close()
-	return f.Restore(r)
 }
 
 func send(w io.Writer, v xdr.Marshaler) error {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"os"
@@ -22,7 +23,9 @@ func (r *rig) outrun(absent *host, index uint64) {
 	for _, h := range r.others(absent) {
 		r.await("the log to be cut", func() bool {
 			h.put("filler", "")
-			return must(h.seat.Load().journal.FirstIndex()) > index+1
+			r.forgetFollower(h, absent)
+			first, _ := h.raft.Load().log.Range()
+			return first > index+1
 		})
 	}
 }
@@ -38,7 +41,6 @@ func TestSnapshotCatchesANodeUp(t *testing.T) {
 	c.setup.SnapshotAfter = 1 << 30
 	c.start()
 	c.has("k", "v")
-	r.await("an append from the snapshot's end to be taken", c.takesFirstAppendAgain)
 
 	// This is what a crash leaves after Raft has saved the snapshot, and before it is installed.
 	c.stop()
@@ -48,29 +50,6 @@ func TestSnapshotCatchesANodeUp(t *testing.T) {
 	c.start()
 	a.put("later", "")
 	c.has("k", "v")
-}
-
-// takesFirstAppendAgain does as a leader that missed the answer to its first append
-// after a snapshot.
-func (h *host) takesFirstAppendAgain() bool {
-	leader, _, _ := h.rig.roles()
-	leader.put("filler", "")
-	h.get("filler")
-	s := h.seat.Load()
-	meta, first := latest(s.journal.snapshots), must(s.journal.FirstIndex())
-	if first != meta.Index+1 {
-		h.rig.Fatalf("the log begins at %d, and the snapshot ends at %d", first, meta.Index)
-	}
-	sender := raft.NewNetworkTransport(streams{newConnQueue(h.rig.ctx), leader.Node, s.cluster}, 0, time.Minute, io.Discard)
-	defer sender.Close()
-	request := raft.AppendEntriesRequest{Term: leader.Term(), PrevLogEntry: meta.Index, PrevLogTerm: meta.Term}
-	request.RPCHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(leader.self.id()), Addr: []byte(leader.self.target())}
-	var response raft.AppendEntriesResponse
-	check(sender.AppendEntries(h.self.id(), h.self.target(), &request, &response))
-	if !response.Success && response.Term == request.Term {
-		h.rig.Fatal("the append was rejected")
-	}
-	return response.Success
 }
 
 func TestRestartRunsNothingTwice(t *testing.T) {
@@ -98,28 +77,72 @@ func TestOnlyAwaitedResultsAreKept(t *testing.T) {
 func TestNewerSnapshotStopsTheNode(t *testing.T) {
 	t.Parallel()
 	a := plan(t, "a").start().hosts[0]
-	header := must(xdr.Append(nil, &SnapshotHeader{Format: machine.FORMAT + 1}))
+	header := must(xdr.Append(nil, &SnapshotHeader{Format: machine.NewestFormat + 1}))
 	a.rig.fails(a.fsm.Restore(io.NopCloser(bytes.NewReader(header))), "use a newer hapax")
 	a.stopsWith("use a newer hapax")
 }
 
-func TestFailedLogStopsTheNode(t *testing.T) {
-	r := three(t)
+func TestLeaderReplacesItsDamagedSnapshot(t *testing.T) {
+	r := three(t, steady, func(c *Config) { c.SnapshotAfter = 4 << 10 })
 	leader, follower, _ := r.roles()
-	check(leader.seat.Load().journal.Close())
-	follower.put("k", "v")
-	leader.stopsWith("is damaged, full or unreadable")
+	follower.stop()
+	leader.put("k", "v")
+	r.outrun(follower, leader.Stats().Applied)
+	s := leader.raft.Load()
+	r.await("the last snapshot", func() bool { return !leader.wantsSnapshot(s) })
+	damaged := s.log.Snapshot()
+	path := filepath.Join(logDir(leader.setup.Dir), "snapshots", damaged.ID, "state.bin")
+	content := must(os.ReadFile(path))
+	content[len(content)/2] ^= 1
+	check(os.WriteFile(path, content, 0o600))
+	follower.start()
+	follower.has("k", "v")
+	if s.log.Snapshot().ID == damaged.ID {
+		t.Error("the follower caught up without a new snapshot")
+	}
 }
 
-func TestLogHasNoGap(t *testing.T) {
-	n := &Node{config: plan(t, "a").hosts[0].setup}
-	check(os.MkdirAll(n.journalDir(), 0o700))
-	j := must(n.loadJournal(nil, false))
-	defer j.Close()
-	for _, index := range []uint64{1, 2, 9, 10} {
-		check(j.StoreLog(&raft.Log{Index: index, Type: raft.LogNoop}))
+// forgetFollower spares a test the time for which a leader keeps its log for a silent follower.
+func (r *rig) forgetFollower(leader, follower *host) {
+	for _, m := range leader.raft.Load().members() {
+		if string(m.Name) == follower.setup.Name {
+			leader.followers.update(leader.Term(), m.id(), func(p *progress) { p.heard = time.Time{} })
+		}
 	}
-	if first := must(j.FirstIndex()); first != 9 {
-		t.Errorf("the log begins at %d", first)
+}
+
+func TestLogIsKeptForAFollowerThatIsCatchingUp(t *testing.T) {
+	t.Parallel()
+	r := plan(t, "a").start(steady, func(c *Config) { c.SnapshotAfter = 1 })
+	a := r.hosts[0]
+	s := a.raft.Load()
+	installing := s.LastIndex()
+	show := func(index uint64) {
+		a.followers.update(a.Term(), "b", func(p *progress) { *p = progress{installing: index, heard: time.Now()} })
 	}
+	show(installing)
+	r.await("a later snapshot", func() bool {
+		show(installing)
+		a.put("k", "v")
+		return s.log.Snapshot().Index > installing+1
+	})
+	if point := a.trimPoint(s); point > installing {
+		t.Errorf("the log may go up to %d, and the follower needs all after %d", point, installing)
+	}
+	show(0) // it is stuck
+	r.await("the log to be cut", func() bool { first, _ := s.log.Range(); return first > installing+1 })
+}
+
+func TestDeletedDataLeavesTheSnapshotAndTheLog(t *testing.T) {
+	t.Parallel()
+	const after = 256 << 10
+	r := plan(t, "a").start(steady, func(c *Config) { c.SnapshotAfter = after })
+	a := r.hosts[0]
+	log := a.raft.Load().log
+	value := make([]byte, 4*after)
+	rand.Read(value)
+	a.put("k", string(value))
+	r.await("a snapshot", func() bool { return log.Snapshot().Size > 4*after })
+	a.commit(write(kvprog.KV_OP_DELETE, "k", ""))
+	r.await("both to shrink", func() bool { return log.Snapshot().Size < after && log.DataBytes(0, log.Last()) < after })
 }

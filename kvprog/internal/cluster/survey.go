@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/sockerr"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
@@ -19,9 +19,13 @@ const reportTimeout = time.Second
 // An answer is what came of asking for a node's report.
 type answer struct {
 	Report
+	Details
 	address string
 	err     error
 }
+
+// format1Details stand for those of a node that is too old to give any.
+var format1Details = Details{Version: "unknown", NewestFormat: 1, AgreedFormat: 1}
 
 // A survey is the answers of several nodes.
 type survey []answer
@@ -38,17 +42,24 @@ func (p Peers) ask(ctx context.Context, address string) answer {
 	defer cancel()
 	client := p.dial(address)
 	defer client.Close()
-	report, err := NewPeerV1Client(client).PeerReport(ctx)
+	peer := NewPeerV1Client(client)
+	report, err := peer.PeerReport(ctx)
+	var details Details
+	if err == nil {
+		details, err = peer.PeerDetails(ctx)
+	}
 	switch {
 	case err == nil:
-		return answer{Report: report, address: address}
+		return answer{Report: report, Details: details, address: address}
+	case errors.Is(err, oncrpc.ErrProcUnavail):
+		return answer{Report: report, Details: format1Details, address: address}
 	case errors.Is(err, oncrpc.ErrProgUnavail):
 		err = errors.New("that is a server's address for clients, and not the one that it has in --cluster")
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
 		err = errors.New("it demands TLS: give --tls-ca, --tls-cert and --tls-key")
 	case errors.Is(err, oncrpc.ErrUnanswered):
 		err = errSilent
-	case errors.Is(err, syscall.ECONNREFUSED):
+	case errors.Is(err, sockerr.ECONNREFUSED):
 		err = errors.New("nothing listens there")
 	case errors.Is(err, context.DeadlineExceeded):
 		err = errors.New("it cannot be reached")
@@ -59,7 +70,8 @@ func (p Peers) ask(ctx context.Context, address string) answer {
 // locate gets a member's report, from the first of its routes that leads to it.
 func (p Peers) locate(ctx context.Context, m Member) (a answer) {
 	for _, address := range p.routes(m) {
-		if a = p.ask(ctx, address); a.err == nil && !a.Self.is(m) {
+		a = p.ask(ctx, address)
+		if a.err == nil && !a.Self.is(m) {
 			a = answer{address: address, err: errStranger}
 		}
 		if a.err == nil || errors.Is(a.err, errSilent) {
@@ -89,7 +101,7 @@ func surveyOf[T any](ctx context.Context, subjects []T, ask func(context.Context
 func (n *Node) surveyListed(ctx context.Context) survey {
 	names := slices.DeleteFunc(n.config.names(), func(name string) bool { return name == n.config.Name })
 	return surveyOf(ctx, names, func(ctx context.Context, name string) answer {
-		a := n.config.ask(ctx, n.config.Addresses[name])
+		a := n.peers().ask(ctx, n.config.Addresses[name])
 		if a.err == nil && string(a.Self.Name) != name {
 			a.err = fmt.Errorf("the node there is %s", a.Self.Name)
 		}

@@ -3,10 +3,33 @@ package cluster
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"maps"
 	"net"
 	"slices"
 )
+
+// SetTLS replaces the certificate and the authority of a node that was opened with
+// TLS. Connections that stand are left as they are.
+func (n *Node) SetTLS(config *tls.Config) error {
+	if n.config.TLS == nil || config == nil {
+		return errors.New("a node cannot turn TLS on or off while it runs")
+	}
+	if err := checkTLS(config); err != nil {
+		return err
+	}
+	n.tls.Store(config)
+	return nil
+}
+
+func checkTLS(config *tls.Config) error {
+	if config != nil && (config.RootCAs == nil || len(config.Certificates) == 0) {
+		return errors.New("nodes prove themselves to each other, so TLS in a cluster needs a certificate and an authority: give --tls-ca too")
+	}
+	return nil
+}
+
+func (n *Node) peers() Peers { return Peers{Addresses: n.config.Addresses, TLS: n.tls.Load()} }
 
 // serverTLS admits any certificate of the cluster's authority, which is enough to
 // get a report. It does not ask that the certificate be marked for clients, since
@@ -17,12 +40,12 @@ func (n *Node) serverTLS() *tls.Config {
 	}
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           n.config.TLS.Certificates,
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &n.tls.Load().Certificates[0], nil },
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			options := x509.VerifyOptions{
-				Roots:         n.config.TLS.RootCAs,
+				Roots:         n.tls.Load().RootCAs,
 				Intermediates: x509.NewCertPool(),
 				KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 			}
@@ -50,7 +73,7 @@ func (n *Node) isNode(state *tls.ConnectionState) bool {
 	}
 	addresses := slices.Collect(maps.Values(n.config.Addresses))
 	var members []Member
-	if s := n.seat.Load(); s != nil {
+	if s := n.raft.Load(); s != nil {
 		members = s.members()
 	}
 	// The leader may have been added while this node was away.

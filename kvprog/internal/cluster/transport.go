@@ -1,58 +1,74 @@
 package cluster
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-)
 
-// redialPause is how soon a leader finds that a follower is back.
-const redialPause = 100 * time.Millisecond
+	"github.com/hapax-rpc/hapax/kvprog/internal/raftlog"
+)
 
 var errUnreachable = errors.New("cannot connect")
 
-// A transport is Raft's own, over connections that open with a greeting. It embeds
-// the concrete type, because Raft drops pre-votes if the method is missing.
+// A transport is Raft's own, over connections that open with a greeting, and with
+// the repairs of repairs.go. It embeds the concrete type, because Raft drops
+// pre-votes if the method is missing.
 type transport struct {
 	*raft.NetworkTransport
 	node  *Node
-	inbox chan raft.RPC
+	log   *raftlog.Log
+	inbox chan raft.RPC // of Raft's main loop
 }
 
 var _ raft.WithPreVote = transport{}
 
-func (n *Node) newTransport(cluster Token, log hclog.Logger) transport {
-	t := transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: streams{n.raftConns, n, cluster}, Logger: log, MaxPool: 3, Timeout: n.config.callTimeout(),
-		// Raft's pipeline can deadlock after a follower rejects an append, which leaves
-		// that follower behind for good. Batches leave one at a time anyway.
-		MaxRPCsInFlight: 1,
-	}), n, make(chan raft.RPC)}
-	n.workers.Go(t.fillInbox)
+func (n *Node) newTransport(s *raftServer, logger hclog.Logger) transport {
+	t := transport{node: n, log: s.log, inbox: make(chan raft.RPC)}
+	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: streams{n.raftConns, n, s.cluster}, Logger: logger, Timeout: n.config.callTimeout(),
+		MaxPool: 3, // for appends, Raft's heartbeats and those of reads
+	})
+	t.NetworkTransport.SetHeartbeatHandler(t.takeHeartbeat)
+	n.workers.Go(func() {
+		for {
+			select {
+			case rpc := <-t.NetworkTransport.Consumer():
+				t.receive(rpc)
+			case <-n.life.Done():
+				return
+			}
+		}
+	})
 	return t
 }
 
+// LocalAddr implements [raft.Transport].
 func (t transport) LocalAddr() raft.ServerAddress { return t.node.self.target() }
 
-// AppendEntries waits for a follower that is down. Told of each failure, Raft would
-// back off to ten seconds, and leave the follower behind for that long once it is up.
-func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
-	for n, warned := t.node, false; ; warned = true {
-		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if !errors.Is(err, errUnreachable) || !sleep(n.life, redialPause) || n.Term() != request.Term ||
-			!slices.ContainsFunc(n.seat.Load().members(), func(m Member) bool { return m.target() == target }) {
-			return err
-		}
-		if isHeartbeat := request.LeaderCommitIndex == 0; isHeartbeat && !warned {
-			n.config.Logger.Warn("a member is out of reach", "node", parseTarget(target).Name, "error", err)
-		}
+// Consumer implements [raft.Transport].
+func (t transport) Consumer() <-chan raft.RPC { return t.inbox }
+
+func (t transport) deliver(ctx context.Context, rpc raft.RPC) {
+	select {
+	case t.inbox <- rpc:
+	case <-ctx.Done():
 	}
+}
+
+// InstallSnapshot implements [raft.Transport].
+func (t transport) InstallSnapshot(id raft.ServerID, target raft.ServerAddress, request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, state io.Reader) error {
+	followers := &t.node.followers
+	followers.update(request.Term, id, func(p *progress) { p.installing = request.LastLogIndex })
+	err := t.NetworkTransport.InstallSnapshot(id, target, request, response, state)
+	followers.update(request.Term, id, func(p *progress) { p.noteSnapshot(err == nil && response.Success) })
+	return err
 }
 
 // streams implements [raft.StreamLayer].
@@ -69,27 +85,30 @@ func (s streams) Dial(target raft.ServerAddress, timeout time.Duration) (conn ne
 	dialer := net.Dialer{Timeout: max(reportTimeout, s.node.config.ElectionTimeout)}
 	for _, address := range s.node.config.routes(m) {
 		var socket net.Conn
-		if socket, err = dialer.DialContext(s.node.life, "tcp", address); err != nil {
+		socket, err = dialer.DialContext(s.node.life, "tcp", address)
+		if err != nil {
 			continue
 		}
 		socket = s.node.own(socket)
 		socket.SetDeadline(time.Now().Add(timeout))
-		if conn, err = s.node.greet(socket, address, Greeting{s.cluster, m.Directory}); err == nil {
+		conn, err = s.node.peers().greet(socket, address, Greeting{s.cluster, m.Directory})
+		if err == nil {
 			return conn, conn.SetDeadline(time.Time{})
 		}
-		if socket.Close(); err != errStranger {
+		socket.Close()
+		if err != errStranger {
 			break
 		}
 	}
 	return nil, fmt.Errorf("%w: %w", errUnreachable, err)
 }
 
-func (n *Node) greet(conn net.Conn, address string, wanted Greeting) (net.Conn, error) {
+func (p Peers) greet(conn net.Conn, address string, wanted Greeting) (net.Conn, error) {
 	if _, err := conn.Write([]byte{raftMark}); err != nil {
 		return nil, err
 	}
-	if n.config.TLS != nil {
-		config := n.config.TLS.Clone()
+	if p.TLS != nil {
+		config := p.TLS.Clone()
 		config.ServerName = hostOf(address)
 		conn = tls.Client(conn, config)
 	}
@@ -125,7 +144,7 @@ func (n *Node) answerGreeting(conn net.Conn) (net.Conn, error) {
 	if wanted.Directory == own.Directory {
 		select { // a node that is wanted by name is about to find that it is a member
 		case <-n.joined:
-			own.Cluster = n.seat.Load().cluster
+			own.Cluster = n.raft.Load().cluster
 		case <-time.After(2 * reportTimeout):
 		case <-n.life.Done():
 		}

@@ -1,0 +1,189 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/store"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+// The RPC client sends the proposal again over a new connection.
+func TestForwardedWriteWhoseAnswerIsLostRunsOnce(t *testing.T) {
+	leader, follower, _ := three(t, steady).roles()
+	follower.put("k", "")
+	follower.links[leader].Hold(false, true)
+	outcome := make(chan error)
+	go func() {
+		outcome <- follower.Commit(t.Context(), write(kvprog.KV_OP_APPEND, "k", "x"), new(machine.Result))
+	}()
+	leader.rig.await("the append", func() bool { return leader.get("k") != "" })
+	follower.links[leader].Reset()
+	if err := <-outcome; err == nil || errors.Is(err, store.ErrUnavailable) {
+		t.Errorf("got %v, want an unknown outcome", err)
+	}
+	follower.has("k", "x")
+}
+
+func TestMinorityRefuses(t *testing.T) {
+	r := three(t)
+	leader, _, _ := r.roles()
+	for _, h := range r.hosts {
+		h.isolate(true)
+	}
+	for _, h := range r.hosts {
+		r.await("the node to notice", func() bool { return !h.Stats().Raft.HasLeader })
+		if err := h.Commit(r.ctx, write(kvprog.KV_OP_PUT, "k", "refused"), new(machine.Result)); !errors.Is(err, store.ErrUnavailable) {
+			t.Errorf("a write got %v", err)
+		}
+		if _, err := h.tryGet("k"); !errors.Is(err, store.ErrUnavailable) {
+			t.Errorf("a read got %v", err)
+		}
+	}
+	for _, h := range r.hosts {
+		h.isolate(false)
+	}
+	leader.has("k", "")
+}
+
+func TestLargeCommandsAndResultsAreForwarded(t *testing.T) {
+	_, follower, _ := three(t, steady).roles()
+	large := strings.Repeat("v", kvprog.KV_MAX_VALUE-1)
+	follower.put("k", large)
+	follower.put("other", large+"!")
+	var callers sync.WaitGroup
+	for range fullResultBytes/len(large) + 24 { // each gets the whole value, and adds nothing
+		callers.Go(func() {
+			var r machine.Result
+			if err := follower.Commit(t.Context(), write(kvprog.KV_OP_APPEND, "k", ""), &r); err != nil || string(r.Value) != large {
+				t.Errorf("got %d bytes, %v", len(r.Value), err)
+			}
+		})
+	}
+	callers.Wait()
+	follower.has("other", large+"!")
+}
+
+func envelope(format uint32) []byte {
+	b := must(xdr.Append(nil, &machine.Envelope{Format: machine.FORMAT, Command: *write(kvprog.KV_OP_PUT, "k", "v")}))
+	b[3] = byte(format)
+	return b
+}
+
+func TestNothingIsProposedThatAMemberCouldNotApply(t *testing.T) {
+	r := three(t, steady)
+	leader, follower, _ := r.roles()
+	unknownOp := write(99, "k", "v")
+	for _, h := range []*host{leader, follower} {
+		if err := h.Commit(r.ctx, unknownOp, new(machine.Result)); !errors.Is(err, store.ErrUnavailable) {
+			t.Errorf("an unknown op got %v", err)
+		}
+	}
+	f := forwarder{node: follower.Node}
+	defer f.hangUp()
+	for what, commands := range map[string][]byte{
+		"an unknown op":  must(xdr.Append(envelope(1), &machine.Envelope{Format: 1, Command: *unknownOp})),
+		"a newer format": envelope(machine.NewestFormat + 1),
+		"a notice":       must(xdr.Append(bytes.Clone(noticeMark), &Notice{Kind: AGREE, Format: 9})),
+	} {
+		if got := f.forward(r.ctx, follower.leadership.Load(), commands); got.Outcome != DECLINED {
+			t.Errorf("%s got %v", what, got.Outcome)
+		}
+	}
+	follower.has("k", "")
+	if got := f.forward(r.ctx, follower.leadership.Load(), envelope(1)); got.Outcome != COMMITTED {
+		t.Errorf("a sound command got %v", got.Outcome)
+	}
+	// A node that finds one in the log stops, rather than go on without it.
+	if got := leader.propose(r.ctx, envelope(machine.NewestFormat+1)); got.Outcome != IN_DOUBT {
+		t.Errorf("got %v", got.Outcome)
+	}
+	leader.stopsWith("use a newer hapax")
+}
+
+func numbered(clerk uint64, key, value string) *machine.Command {
+	c := write(kvprog.KV_OP_APPEND, key, value)
+	c.Kind = machine.NUMBERED_WRITE
+	c.Client = machine.ClerkID(clerk)
+	c.Seq = 1
+	c.Limits.Clerks = 1000
+	c.Limits.ReplyBytes = 1 << 30
+	return c
+}
+
+func TestCopiesWaitAndNewWritesAreRefused(t *testing.T) {
+	r := three(t, steady)
+	leader, follower, other := r.roles()
+	r.await("the format", func() bool { return leader.Format() == machine.NewestFormat })
+	before := leader.Stats().Raft.LastIndex
+	leader.links[follower].Hold(true, true)
+	leader.links[other].Hold(true, true)
+	original := must(leader.unfinished.enter(numbered(1, "k", "x"), leader.writes.join))
+	r.await("the entry", func() bool { return leader.Stats().Raft.LastIndex > before })
+
+	large := strings.Repeat("v", kvprog.KV_MAX_VALUE)
+	var err error
+	for clerk := uint64(2); err == nil; clerk++ {
+		if clerk*kvprog.KV_MAX_VALUE > 2*maxQueuedBytes {
+			t.Fatal("no write was refused")
+		}
+		_, err = leader.unfinished.enter(numbered(clerk, "large", large), leader.writes.join)
+	}
+	if !errors.Is(err, store.ErrUnavailable) {
+		t.Fatal(err)
+	}
+	if _, err := leader.unfinished.enter(numbered(1, "k", "y"), leader.writes.join); err != errOverloaded {
+		t.Errorf("another write under the same number got %v", err)
+	}
+	local := must(leader.unfinished.enter(numbered(1, "k", "x"), leader.writes.join))
+	forwarded := make(chan machine.Result)
+	go func() { forwarded <- follower.commit(numbered(1, "k", "x")) }()
+	sleep(r.ctx, 200*time.Millisecond) // for the forwarded copy to be logged, if it would be
+	if logged := leader.Stats().Raft.LastIndex - before; logged != 1 {
+		t.Errorf("the write and its copies took %d entries", logged)
+	}
+
+	leader.isolate(false)
+	first := must(original.wait(r.ctx))
+	for _, copied := range []machine.Result{must(local.wait(r.ctx)), <-forwarded} {
+		if copied.Number != first.Number || copied.Status != first.Status || copied.Origin == machine.FRESH {
+			t.Errorf("the write got %+v, and a copy %+v", first, copied)
+		}
+	}
+	follower.has("k", "x")
+}
+
+func TestCopyIsNeverToldThatNothingRan(t *testing.T) {
+	var u unfinishedWrites
+	b := newBatch(time.Time{})
+	join := func(add func(*batch)) error { add(b); return nil }
+	original, copied := must(u.enter(numbered(1, "k", "x"), join)), must(u.enter(numbered(1, "k", "x"), join))
+	b.err = errNoLeader
+	close(b.done)
+	if _, err := original.wait(t.Context()); !errors.Is(err, store.ErrUnavailable) {
+		t.Errorf("the write got %v", err)
+	}
+	if _, err := copied.wait(t.Context()); err != errInDoubt {
+		t.Errorf("its copy got %v", err)
+	}
+}
+
+func FuzzEachCommand(f *testing.F) {
+	f.Add(append(envelope(machine.FORMAT), envelope(machine.FORMAT)...))
+	f.Fuzz(func(t *testing.T, envelopes []byte) {
+		var again []byte
+		err := eachCommand(envelopes, func(c *machine.Command) (err error) {
+			again, err = xdr.Append(again, &machine.Envelope{Format: machine.FORMAT, Command: *c})
+			return err
+		})
+		if err == nil && len(again) != len(envelopes) {
+			t.Errorf("%d bytes gave commands of %d", len(envelopes), len(again))
+		}
+	})
+}
