@@ -82,5 +82,6 @@ func (r *responder) reserve(call *oncrpc.Call, size int) (room int, ok bool) {
 		return most, true
 	}
 	room = min(max(size, smallReply), most)
-	return room, room <= smallReply || call.Reserve(room)
+	// For a moment a result is there twice: as the back end gave it, and encoded.
+	return room, room <= smallReply || call.Reserve(2*room)
 }

@@ -93,7 +93,10 @@ func (r *responder) write(ctx context.Context, call *oncrpc.Call) (kvprog.KVResu
 	if !r.detach(call) {
 		return kvprog.KVResult{}, oncrpc.ErrDrop
 	}
-	size := r.expectedReply(ctx, call)
+	size := 0 // of the reply: only an APPEND's carries a value
+	if kvprog.KVOp(r.command.Write.Op) == kvprog.KV_OP_APPEND {
+		size = r.expectedReply(ctx, call)
+	}
 	for {
 		room, ok := r.reserve(call, size)
 		if !ok {
@@ -112,18 +115,16 @@ func (r *responder) write(ctx context.Context, call *oncrpc.Call) (kvprog.KVResu
 	}
 }
 
-// expectedReply is how long the reply to the responder's write may be. Only an
-// APPEND's carries a value, which it learns the size of beforehand so as to be
-// committed once.
+// expectedReply is how long the reply to the responder's APPEND may be. Knowing that
+// beforehand lets a large one be committed once.
 func (r *responder) expectedReply(ctx context.Context, call *oncrpc.Call) int {
-	w := &r.command.Write
-	if kvprog.KVOp(w.Op) != kvprog.KV_OP_APPEND || !r.server.waits() || call.MaxReply <= smallReply {
+	if !r.server.waits() || call.MaxReply <= smallReply {
 		return 0
 	}
 	// Without a leader it is for the commit to wait, and to say what became of the write.
 	ctx, cancel := context.WithTimeout(ctx, r.server.config.ElectionTimeout)
 	defer cancel()
-	info, err := r.fetch(ctx, w.Key, 0)
+	info, err := r.fetch(ctx, r.command.Write.Key, 0)
 	if err != nil {
 		return largestReply
 	}

@@ -15,7 +15,7 @@ var errClosed = errors.New("the store is closed")
 
 // readers bounds the reads that are at the disk, each with a thread and up to a
 // megabyte of blocks.
-var readers = make(chan struct{}, 64)
+var readers = make(chan struct{}, 16)
 
 // A Snapshot is a [Disk] as one Flush left it. Pebble shows a write before its
 // sync has ended, so readers never look at the database itself.
