@@ -40,9 +40,6 @@ type Sessions struct {
 	idle []*session // the last is used first, so that spare ones expire
 }
 
-// A sender is the rest of a client's interceptors.
-type sender = func(context.Context, *oncrpc.Request) error
-
 // A session is the client's view of one. It is used by one call at a time.
 type session struct {
 	id      envelope.OnceSessionID
@@ -51,12 +48,13 @@ type session struct {
 	renewed time.Time // when the request that last gave it a lease was sent
 
 	// How the latest call reached the server.
-	send   sender
+	send   oncrpc.Send
 	cred   *oncrpc.Cred
 	resend oncrpc.Resend
 
 	abandoned bool // the latest call may still be running
 	ended     bool // the server no longer takes it
+	closing   bool // an ONCE_CLOSE may still arrive, so it must carry no more calls
 }
 
 // errNotRun says that a call surely did not run, and needs another session.
@@ -65,7 +63,7 @@ var errNotRun = errors.New("the server has forgotten the session")
 // Intercept is an [oncrpc.Interceptor] that sends each call, but those to procedure 0, in
 // an envelope. A copy does no harm there, so a call that names no policy of its own is
 // sent again as [oncrpc.ResendTimer] says, on a stream too.
-func (p *Sessions) Intercept(ctx context.Context, r *oncrpc.Request, next func(context.Context, *oncrpc.Request) error) error {
+func (p *Sessions) Intercept(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
 	switch {
 	case r.Proc.Procedure == 0 || r.Proc.Program == envelope.ONCE_PROG:
 		return next(ctx, r)
@@ -111,11 +109,11 @@ const maxLosses = 3
 
 // take returns an idle session of r's user, or one that has yet to be opened. If that
 // makes too many, it also gives up another user's.
-func (p *Sessions) take(r *oncrpc.Request, next sender) (s, surplus *session) {
+func (p *Sessions) take(r *oncrpc.Request, next oncrpc.Send) (s, surplus *session) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, candidate := range slices.Backward(p.idle) {
-		if sameUser(candidate.cred, r.Cred) {
+		if !candidate.closing && sameUser(candidate.cred, r.Cred) {
 			s = candidate
 			p.idle = slices.Delete(p.idle, i, i+1)
 			break
@@ -260,6 +258,7 @@ func (s *session) freshen(ctx context.Context) error {
 }
 
 func (s *session) close(ctx context.Context) error {
+	s.closing = true
 	var reply envelope.OnceCloseReply // ONCE_BADSESSION is as good as ONCE_OK
 	_, err := s.exchange(ctx, envelope.ONCE_CLOSE, &envelope.OnceSessionArgs{Session: s.id}, &reply)
 	return err

@@ -165,7 +165,7 @@ func TestSessionCallOutwaitsTheStore(t *testing.T) {
 }
 
 // lose returns a sender that keeps a request in place of delivering it.
-func lose(kept *oncrpc.Request) sender {
+func lose(kept *oncrpc.Request) oncrpc.Send {
 	return func(_ context.Context, r *oncrpc.Request) error {
 		r.Sends = 1
 		*kept = *r
@@ -232,6 +232,29 @@ func TestServerThatHasLostTheSession(t *testing.T) {
 	}))
 	wantNotSent(t, err)
 	r.want(3, 3)
+}
+
+// The ONCE_CLOSE of a Close that failed arrives between a call and the network's twin of it.
+func TestLateCloseMakesNoCallRunTwice(t *testing.T) {
+	r := &rig{t: t}
+	s := r.newServer(once.Config{})
+	var sessions once.Sessions
+	var late oncrpc.Request
+	wantTotal(t, 1)(addOne(t.Context(), &sessions, func(ctx context.Context, request *oncrpc.Request) error {
+		if request.Proc.Procedure == envelope.ONCE_CLOSE {
+			return lose(&late)(ctx, request)
+		}
+		return s.send(ctx, request)
+	}))
+	if sessions.Close(t.Context()) == nil {
+		t.Error("Close reports success")
+	}
+	wantTotal(t, 2)(addOne(t.Context(), &sessions, s.onCall(func(ctx context.Context, request *oncrpc.Request) error {
+		s.deliver(*request)
+		check(t, s.send(ctx, &late))
+		return s.send(ctx, request)
+	})))
+	r.want(2, 2)
 }
 
 func TestIdleClientNeverMeetsItsExpiry(t *testing.T) {

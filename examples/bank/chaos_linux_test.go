@@ -27,11 +27,13 @@ func TestTransfersOnPostgreSQL(t *testing.T) { onPostgreSQL(t, 300, 3) }
 
 func TestLongTransfersOnSQLite(t *testing.T) {
 	testenv.Long(t)
+	t.Parallel()
 	onSQLite(t, 10_000, 100)
 }
 
 func TestLongTransfersOnPostgreSQL(t *testing.T) {
 	testenv.Long(t)
+	t.Parallel()
 	onPostgreSQL(t, 10_000, 100)
 }
 

@@ -3,10 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"encoding/binary"
-	"fmt"
-
-	"github.com/hapax-rpc/hapax/once"
 )
 
 // NewPostgreSQL returns a store in a PostgreSQL database, which any number of servers may
@@ -48,14 +44,16 @@ var postgres = dialect{
 			FOR EACH ROW EXECUTE FUNCTION once_count()`,
 		`CREATE TRIGGER once_count_update AFTER UPDATE ON once_records
 			FOR EACH ROW WHEN (length(new.data) <> length(old.data)) EXECUTE FUNCTION once_count()`,
+		// An advisory lock also covers a record that does not exist yet. The SELECT is a
+		// statement of its own, so it sees what the lock's last holder committed.
+		`CREATE FUNCTION once_lock_and_read(of_kind smallint, of_id bytea) RETURNS SETOF once_records
+		LANGUAGE plpgsql AS $$ BEGIN
+			PERFORM pg_advisory_xact_lock(hashtextextended(encode(of_id, 'hex'), of_kind));
+			RETURN QUERY SELECT * FROM once_records WHERE kind = of_kind AND id = of_id;
+		END $$`,
 	}},
 
-	// An advisory lock also covers a record that does not exist yet. Servers of different
-	// releases must agree on its key. IDs that share a key merely wait for each other.
-	lock: func(id once.ID) string {
-		key := binary.BigEndian.Uint64(id.Key[:8]) ^ binary.BigEndian.Uint64(id.Key[8:]) ^ uint64(id.Kind)<<56
-		return fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d::bigint); SAVEPOINT once`, key>>1)
-	},
+	read: `SELECT used, data FROM once_lock_and_read($1, $2)`,
 
 	// FOR UPDATE looks at a row again if it was renewed since the statement began.
 	sweep: `DELETE FROM once_records WHERE ctid = ANY (ARRAY(

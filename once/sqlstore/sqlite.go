@@ -3,8 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-
-	"github.com/hapax-rpc/hapax/once"
 )
 
 // NewSQLite returns a store in a SQLite database, and makes or upgrades its tables.
@@ -15,7 +13,7 @@ func NewSQLite(ctx context.Context, db *sql.DB) (*Store, error) { return open(ct
 const sqliteLock = `DELETE FROM once_version WHERE false`
 
 var sqlite = dialect{
-	oneWriter:  true,
+	embedded:   true,
 	lockSchema: `CREATE TABLE IF NOT EXISTS once_version (version integer PRIMARY KEY); ` + sqliteLock,
 	migrations: [][]string{{
 		`CREATE TABLE once_records (
@@ -39,7 +37,8 @@ var sqlite = dialect{
 		END`,
 	}},
 
-	lock: func(once.ID) string { return sqliteLock + `; SAVEPOINT once` },
+	lock: sqliteLock,
+	read: `SELECT used, data FROM once_records WHERE kind = $1 AND id = $2`,
 	// After some errors SQLite rolls back by itself, and commits each later statement alone.
 	keep: `RELEASE SAVEPOINT once`,
 

@@ -24,23 +24,27 @@ type Store struct {
 	dialect *dialect
 	writer  chan struct{} // full while a transaction runs; nil if many may
 
-	read, insert, update, updateData, remove, sweep, usage *sql.Stmt
+	lock, read, savepoint, undo, keep  *sql.Stmt // those that the dialect lacks are nil
+	insert, update, updateData, remove *sql.Stmt
+	sweep, compact, usage              *sql.Stmt
 }
 
 // A dialect is what differs between databases.
 type dialect struct {
-	// oneWriter says that write transactions run one at a time anyway. The store then
-	// queues them, which is quicker and fairer than the database's own retrying.
-	oneWriter bool
+	// embedded says that the database is in this process, and has one writer at a time. The
+	// store then queues its transactions, which is quicker and fairer than the database's retrying.
+	embedded bool
 
 	// lockSchema keeps other servers from making the tables at the same time.
 	lockSchema string
 	// migrations has, at index n, the statements that lead from version n to n+1.
 	migrations [][]string
 
-	// lock returns statements that wait for other updates of an ID, and then set the
-	// savepoint "once". In that order, a rollback to the savepoint keeps the lock.
-	lock func(once.ID) string
+	// lock, unless it is empty, begins an update, and waits for all others.
+	lock string
+	// read returns used and data, or no row, for kind $1 and id $2. If lock is empty, it
+	// first waits for other updates of that ID.
+	read string
 	// keep, unless it is empty, runs before a handler's work is committed, and fails if
 	// the database has already rolled the transaction back.
 	keep string
@@ -53,22 +57,31 @@ type dialect struct {
 
 func open(ctx context.Context, db *sql.DB, d *dialect) (*Store, error) {
 	s := &Store{db: db, dialect: d}
-	if d.oneWriter {
+	if d.embedded {
 		s.writer = make(chan struct{}, 1)
 	}
 	if err := s.migrate(ctx); err != nil {
 		return nil, fmt.Errorf("sqlstore: cannot set up the tables: %w", err)
 	}
+	// SQLite numbers parameters as they first appear, whatever their names.
 	for stmt, query := range map[**sql.Stmt]string{
-		&s.read:       `SELECT used, data FROM once_records WHERE kind = $1 AND id = $2`,
-		&s.insert:     `INSERT INTO once_records (kind, id, data, used) VALUES ($1, $2, $3, $4)`,
-		&s.update:     `UPDATE once_records SET data = $3, used = $4 WHERE kind = $1 AND id = $2`,
-		&s.updateData: `UPDATE once_records SET data = $3 WHERE kind = $1 AND id = $2`,
+		&s.lock:       d.lock,
+		&s.read:       d.read,
+		&s.savepoint:  `SAVEPOINT once`,
+		&s.undo:       `ROLLBACK TO SAVEPOINT once`,
+		&s.keep:       d.keep,
+		&s.insert:     `INSERT INTO once_records (data, used, kind, id) VALUES ($1, $2, $3, $4)`,
+		&s.update:     `UPDATE once_records SET data = $1, used = $2 WHERE kind = $3 AND id = $4`,
+		&s.updateData: `UPDATE once_records SET data = $1 WHERE kind = $2 AND id = $3`,
 		&s.remove:     `DELETE FROM once_records WHERE kind = $1 AND id = $2`,
 		&s.sweep:      d.sweep,
+		&s.compact:    d.compact,
 		&s.usage: `SELECT CAST(coalesce(sum(records), 0) AS bigint), CAST(coalesce(sum(bytes), 0) AS bigint)
 			FROM once_usage WHERE kind = $1`,
 	} {
+		if query == "" {
+			continue
+		}
 		prepared, err := db.PrepareContext(ctx, query)
 		if err != nil {
 			return nil, fmt.Errorf("sqlstore: %w", err)
@@ -121,33 +134,49 @@ func (s *Store) Update(ctx context.Context, id once.ID, run func(context.Context
 	}
 	defer tx.Rollback()
 
-	if _, err := tx.ExecContext(ctx, s.dialect.lock(id)); err != nil {
+	work := &Transaction{tx: tx}
+	handlerCtx := context.WithValue(ctx, txKey{}, work)
+	if s.dialect.embedded {
+		ctx = context.WithoutCancel(ctx) // or the driver starts a goroutine for each statement
+	}
+
+	if err := execute(ctx, tx, s.lock); err != nil {
 		return err
 	}
 	last, err := s.readRecord(ctx, tx, id)
 	if err != nil {
 		return err
 	}
-	work := &Transaction{tx: tx}
-	change, err := run(context.WithValue(ctx, txKey{}, work), last)
+	// The savepoint follows the lock, so that a rollback to it keeps the lock.
+	if err := execute(ctx, tx, s.savepoint); err != nil {
+		return err
+	}
+	change, err := run(handlerCtx, last)
 	work.closeRows()
 	if err != nil {
 		return err
 	}
 
-	ending := s.dialect.keep
+	ending := s.keep
 	if change.Undo {
-		ending = "ROLLBACK TO SAVEPOINT once"
+		ending = s.undo
 	}
-	if ending != "" {
-		if _, err := tx.ExecContext(ctx, ending); err != nil {
-			return err
-		}
+	if err := execute(ctx, tx, ending); err != nil {
+		return err
 	}
 	if err := s.writeRecord(ctx, tx, id, last, change.Record); err != nil {
 		return err
 	}
 	return tx.Commit()
+}
+
+// execute runs a statement that takes no arguments, unless it is nil.
+func execute(ctx context.Context, tx *sql.Tx, stmt *sql.Stmt) error {
+	if stmt == nil {
+		return nil
+	}
+	_, err := tx.StmtContext(ctx, stmt).ExecContext(ctx)
+	return err
 }
 
 func (s *Store) readRecord(ctx context.Context, tx *sql.Tx, id once.ID) (*once.Record, error) {
@@ -167,7 +196,7 @@ func (s *Store) readRecord(ctx context.Context, tx *sql.Tx, id once.ID) (*once.R
 // has let the transaction read an outdated record, the write must fail.
 func (s *Store) writeRecord(ctx context.Context, tx *sql.Tx, id once.ID, last, next *once.Record) error {
 	write := func(stmt *sql.Stmt, values ...any) (rows int64, err error) {
-		result, err := tx.StmtContext(ctx, stmt).ExecContext(ctx, append([]any{int64(id.Kind), id.Key[:]}, values...)...)
+		result, err := tx.StmtContext(ctx, stmt).ExecContext(ctx, append(values, int64(id.Kind), id.Key[:])...)
 		if err != nil {
 			return 0, err
 		}
@@ -217,8 +246,8 @@ func (s *Store) sweepSome(ctx context.Context, kind once.Kind, before time.Time)
 // Usage implements [once.Store]. Triggers keep the figures, so they stay right when
 // records are deleted by hand.
 func (s *Store) Usage(ctx context.Context, kind once.Kind) (once.Usage, error) {
-	if s.dialect.compact != "" {
-		if _, err := s.db.ExecContext(ctx, s.dialect.compact, int64(kind)); err != nil {
+	if s.compact != nil {
+		if _, err := s.compact.ExecContext(ctx, int64(kind)); err != nil {
 			return once.Usage{}, err
 		}
 	}

@@ -110,10 +110,12 @@ func testDatabase(t *testing.T, newDatabase func(testing.TB) database) {
 		return storetest.Subject{Store: store, Twin: twin, Increment: increment, Count: func() (int, error) { return count(db) }}
 	})
 	for name, test := range map[string]func(*testing.T, database){
-		"ServersStartTogether":      serversStartTogether,
-		"LaterVersionIsRefused":     laterVersionIsRefused,
-		"SweepGoesByItsIndex":       sweepGoesByItsIndex,
-		"UndoAfterAFailedStatement": undoAfterAFailedStatement,
+		"ServersStartTogether":              serversStartTogether,
+		"LaterVersionIsRefused":             laterVersionIsRefused,
+		"SweepGoesByItsIndex":               sweepGoesByItsIndex,
+		"Format1":                           format1,
+		"WorkThatBreaksADeferredConstraint": workThatBreaksADeferredConstraint,
+		"UndoAfterAFailedStatement":         undoAfterAFailedStatement,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })
 	}
