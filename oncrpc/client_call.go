@@ -41,12 +41,9 @@ type pending struct {
 
 	mu       sync.Mutex // also keeps the Signer to one goroutine at a time
 	awaited  uint32     // the XID, or 0 once no reply is wanted
-	owner    *endpoint
 	outcome  error
 	rejected error // why the Signer ignored a reply
 }
-
-var pendings = sync.Pool{New: func() any { return &pending{answered: make(chan struct{}, 1)} }}
 
 // A finalError ends a call, whatever its policy.
 type finalError struct{ error }
@@ -57,8 +54,11 @@ func (e finalError) Unwrap() error { return e.error }
 func (c *Client) roundTrip(ctx context.Context, r *Request) error {
 	c.callers.Add(1)
 	defer c.callers.Add(-1)
-	p := pendings.Get().(*pending)
-	defer pendings.Put(p)
+	p, ok := c.spare.Get().(*pending)
+	if !ok {
+		p = &pending{answered: make(chan struct{}, 1)}
+	}
+	defer c.spare.Put(p)
 
 	err := c.register(p, r)
 	if err == nil {
@@ -117,7 +117,7 @@ func (c *Client) register(p *pending, r *Request) (err error) {
 	c.unanswered.Add(1)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.owner, p.awaited = c.endpoint, r.XID
+	p.awaited = r.XID
 	return nil
 }
 
@@ -382,7 +382,7 @@ func (e *endpoint) lockPending(xid uint32) *pending {
 		return nil
 	}
 	p.mu.Lock()
-	if p.awaited != xid || p.owner != e { // it has ended meanwhile
+	if p.awaited != xid { // it has ended meanwhile
 		p.mu.Unlock()
 		return nil
 	}

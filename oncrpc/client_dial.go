@@ -44,6 +44,7 @@ type endpoint struct {
 	largest    atomic.Int64 // the longest arguments that it has answered
 	callers    atomic.Int32 // goroutines in a call, answered or not
 	unanswered atomic.Int32
+	spare      sync.Pool // of *pending; not global, since their channels must stay in a synctest bubble
 
 	started, retransmissions, redials atomic.Uint64
 
