@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -59,6 +60,95 @@ func TestMaxCalls(t *testing.T) {
 	for _, done := range ninths {
 		must(t, <-done)
 	}
+}
+
+func TestAStreamWaitsForRoomAndLosesNothing(t *testing.T) {
+	for _, quick := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, &oncrpc.Server{Quick: quick, MaxCalls: 4})
+			dial := r.listenOnPipes()
+			var peers []*peer
+			for range 6 {
+				peers = append(peers, dial())
+				peers[len(peers)-1].send(message(1, procBlock, opaque("")))
+			}
+			if time.Sleep(time.Hour); len(r.entered) != 4 {
+				t.Errorf("%d calls run", len(r.entered))
+			}
+			r.open()
+			for _, p := range peers {
+				p.expect(1)
+			}
+		})
+	}
+}
+
+// flood has each of some connections send 1 MiB calls that block, for as long as they are read.
+func flood(r *rig, conns int) {
+	dial := r.listenOnPipes()
+	record := records(message(1, procBlock, opaque(string(zeros[:1<<20-44]))))
+	for range conns {
+		p := dial()
+		go func() {
+			for range 20 {
+				p.Write(record)
+			}
+		}()
+	}
+	time.Sleep(time.Hour)
+}
+
+func TestTheArgumentsOfOneConnectionAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{MaxBuffered: 64 << 20})
+		flood(r, 1)
+		if stats := r.Stats(); stats.Calls != 4 || stats.Buffered != 2<<20 { // one waits, and one is held
+			t.Errorf("got %+v", stats)
+		}
+	})
+}
+
+func TestTheArgumentsOfAllCallsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{MaxBuffered: 16 << 20})
+		flood(r, 40)
+		stats := r.Stats()
+		if held := stats.Calls<<20 + stats.Buffered; held < 14<<20 || held > 19<<20 || stats.Conns != 40 {
+			t.Errorf("got %+v", stats)
+		}
+	})
+}
+
+func TestDatagramsWithLongArgumentsAreDroppedAtTheBound(t *testing.T) {
+	r := start(t, &oncrpc.Server{MaxBuffered: 256 << 10})
+	p := r.dial("udp")
+	for xid := range uint32(5) {
+		p.send(message(xid, procBlock, opaque(string(zeros[:56<<10-44]))))
+		eventually(t, "it is read", func() bool { return len(r.entered)+r.log.count("too many calls") > int(xid) })
+	}
+	if len(r.entered) != 4 {
+		t.Errorf("%d calls run", len(r.entered))
+	}
+}
+
+func TestManyLongCallsPassThroughASmallBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{MaxBuffered: 4 << 20})
+		dial := r.listenOnPipes()
+		record := records(message(1, procNull, zeros[:1<<20]))
+		var clients sync.WaitGroup
+		for range 30 {
+			p := dial()
+			clients.Go(func() {
+				for piece := range slices.Chunk(record, 100<<10) {
+					time.Sleep(300 * time.Millisecond)
+					p.write(piece)
+				}
+				p.expect(1)
+			})
+		}
+		clients.Wait()
+	})
 }
 
 func TestLargeRepliesWaitForAClientThatReads(t *testing.T) {
@@ -150,6 +240,24 @@ func TestClientsThatNeverReadCannotTakeTheMemory(t *testing.T) {
 		})
 		if _, err := echo(bounded(t), r.client(network, oncrpc.Dialer{}), procEcho, strings.Repeat("x", 1<<20)); err != nil {
 			t.Error(err)
+		}
+	})
+}
+
+func TestHeldCallsDoNotAllMakeTheirRepliesAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 16 << 20})
+		dial := r.listenOnPipes()
+		for range 200 {
+			dial().send(message(1, procZeros, word(1<<20)))
+			synctest.Wait()
+		}
+		for range 200 {
+			time.Sleep(10 * time.Millisecond)
+			synctest.Wait()
+			if held := r.Stats().Buffered; held > (20+runtime.GOMAXPROCS(0)*2)<<20 {
+				t.Fatalf("the server holds %d MiB", held>>20)
+			}
 		}
 	})
 }

@@ -4,8 +4,13 @@ package oncrpc_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -102,4 +107,58 @@ func TestACallAllocatesNothingAtEitherEnd(t *testing.T) {
 			t.Errorf("%v allocations a call", n)
 		}
 	})
+}
+
+func TestALargeEchoAllocatesLittle(t *testing.T) {
+	testenv.CountsAllocations(t)
+	each(t, []string{"tcp"}, func(t *testing.T, network string, s *oncrpc.Server) {
+		defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a collection empties the pools
+		c, ctx := start(t, s).client(network, oncrpc.Dialer{}), bounded(t)
+		const calls = 200
+		var before, after runtime.MemStats
+		for i := range 2 * calls {
+			if i == calls {
+				runtime.ReadMemStats(&before)
+			}
+			must(t, c.Call(ctx, proc(procEcho),
+				func(e *xdr.Encoder) { e.Opaque(zeros[:1<<20], 1<<20) },
+				func(d *xdr.Decoder) { d.Borrow(); d.Opaque(1 << 20) }))
+		}
+		runtime.ReadMemStats(&after)
+		n := (after.TotalAlloc - before.TotalAlloc) / calls
+		if t.Logf("%d bytes a call", n); n >= 64<<10 {
+			t.Error("that is too many")
+		}
+	})
+}
+
+func TestLongADeadConnectionIsRedialled(t *testing.T) {
+	testenv.Long(t)
+	if !testenv.Isolate(t) {
+		return
+	}
+	var runs atomic.Int32
+	ports := make(chan uint16, 10)
+	c := counting(t, "127.0.0.1:0", &runs, ports).client("tcp", oncrpc.Dialer{DeadAfter: time.Second})
+	must(t, c.Call(bounded(t), counted, nil, nil))
+	forgotten := <-ports
+	command(t, "nft", fmt.Sprintf("add table ip nat; add chain ip nat in { type filter hook input priority 0; }; add rule ip nat in tcp sport %d drop", forgotten))
+	must(t, c.Call(bounded(t), counted, nil, nil))
+	if port := <-ports; port == forgotten || runs.Load() != 2 || c.Stats().Redials != 1 {
+		t.Errorf("%d runs, from port %d and then %d, with %+v", runs.Load(), forgotten, port, c.Stats())
+	}
+}
+
+func TestAPausedConnectionStillNoticesAHangUp(t *testing.T) {
+	r := start(t, &oncrpc.Server{MaxCalls: 4})
+	r.Handle(program, 3, oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
+		<-call.Conn().Context().Done()
+		return nil
+	}))
+	p := r.dial("unix")
+	p.send(slices.Repeat([][]byte{messageTo(3, 1, 1, zeros[:1000])}, 100)...)
+	must(t, p.Conn.(*net.UnixConn).CloseWrite())
+	for range 100 {
+		p.expect(1)
+	}
 }

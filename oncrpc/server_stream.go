@@ -141,7 +141,7 @@ func (s *Server) newConn(socket, over net.Conn) *Conn {
 		c.raw.LimitUnsent(maxBacklog)
 	}
 	c.alarm.Ring = c.checkDeadline
-	c.lastReply.Store(budget.Small + 1) // a stranger gets no share of the budget's margin
+	c.lastReply.Store(int64(min(s.limits.buffered/16, 1<<20))) // a stranger may well ask for much
 	return c
 }
 
@@ -421,14 +421,19 @@ func (c *Conn) awaitTurn(j *job) bool {
 		return false
 	}
 	c.mu.Unlock()
-	if guess := int(c.lastReply.Load()); !c.server.budget.HasRoom(guess) {
-		c.out.Flush()
-		if !j.reserve(guess) {
-			c.close(net.ErrClosed)
-			return c.awaitTurn(j)
+	guess := int(c.lastReply.Load())
+	if c.server.budget.HasRoom(guess) {
+		return true
+	}
+	c.out.Flush()
+	// Many may be given room at once, and those that run first may need more than they guessed.
+	for j.reserve(guess) {
+		if c.server.budget.StillFits(budget.Results, guess) {
+			return true
 		}
 	}
-	return true
+	c.close(net.ErrClosed)
+	return c.awaitTurn(j)
 }
 
 // isBlocked reports whether the connection itself keeps its next call from starting.
@@ -541,7 +546,9 @@ func (c *Conn) unlockAndSettle() {
 		c.partial = stream.Partial{}
 	}
 	c.tellBudget(out)
-	c.alarm.Set(c.deadline())
+	if !c.ended {
+		c.alarm.Set(c.deadline())
+	}
 	c.changed.Broadcast()
 
 	unused := c.ended && !c.reading && c.calls == 0

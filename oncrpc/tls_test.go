@@ -5,10 +5,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/internal/wire"
@@ -186,4 +189,77 @@ func (l *noisyLine) Read(b []byte) (int, error) {
 		return copy(b, append([]byte{23, 3, 3, 0, 32}, zeros[:32]...)), nil
 	}
 	return l.Conn.Read(b)
+}
+
+func TestEveryClientIsAskedForACertificateThatNamesNobody(t *testing.T) {
+	s, ca := withTLS(t, &oncrpc.Server{})
+	s.Handle(program, 3, oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
+		call.Reply.Uint32(uint32(len(call.Peer.TLS.PeerCertificates)))
+		return nil
+	}))
+	asked, forged := false, testenv.NewAuthority(t).Issue(t, "root").Certificate
+	c := start(t, s).client("tcp", oncrpc.Dialer{TLS: &tls.Config{
+		RootCAs: ca.Pool,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			asked = true
+			return &forged, nil
+		},
+	}})
+	request := oncrpc.Request{Proc: oncrpc.Proc{Program: program, Version: 3, Procedure: 1}}
+	if err := c.Do(bounded(t), &request); err != nil || !asked || !bytes.Equal(request.Results, word(0)) {
+		t.Errorf("asked: %v; the handler saw %x certificates; %v", asked, request.Results, err)
+	}
+}
+
+// eofConn notes whether its reader met the end of the socket, which an alert forestalls.
+type eofConn struct {
+	net.Conn
+	ended bool
+}
+
+func (c *eofConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	c.ended = c.ended || err != nil
+	return n, err
+}
+
+func TestTLSClosesWithAnAlert(t *testing.T) {
+	for name, end := range map[string]func(*rig){
+		"idle":     func(*rig) { time.Sleep(2 * oncrpc.DefaultIdleTimeout) },
+		"shutdown": func(r *rig) { r.Shutdown(context.Background()) },
+		"close":    func(r *rig) { r.Close() },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s, _ := withTLS(t, &oncrpc.Server{})
+			r := newRig(t, s)
+			plain := r.listenOnPipes()()
+			plain.send(probe(0))
+			plain.expect(9)
+			socket := &eofConn{Conn: plain.Conn}
+			secure := &peer{Conn: tls.Client(socket, &tls.Config{InsecureSkipVerify: true}), t: t, records: plain.records}
+			secure.ping()
+			closed := inBackground(func() error { _, err := secure.next(); return err })
+			end(r)
+			if err := <-closed; err != io.EOF || socket.ended {
+				t.Errorf("%s: got %v, and no alert", name, err)
+			}
+		})
+	}
+}
+
+func TestAServerThatSetsNoALPNName(t *testing.T) {
+	ca := testenv.NewAuthority(t)
+	for _, allow := range []bool{false, true} {
+		c, accept := impostor(t, oncrpc.Dialer{TLS: &tls.Config{RootCAs: ca.Pool}, AllowNoALPN: allow})
+		done := expectEcho(bounded(t), c, "")
+		plain := accept()
+		plain.send(slices.Concat(plain.receive()[:4], word(1), word(0), word(0), opaque("STARTTLS"), word(0)))
+		secure := newPeer(t, tls.Server(plain.Conn, &tls.Config{Certificates: []tls.Certificate{ca.Issue(t, "server").Certificate}}))
+		if call, err := secure.next(); err == nil {
+			secure.send(answer(call, ""))
+		}
+		if err := <-done; (err == nil) != allow {
+			t.Errorf("allowed: %v, and got %v", allow, err)
+		}
+	}
 }

@@ -117,12 +117,13 @@ func (b *Budget) Used(kind Kind) int {
 }
 
 // HasRoom reports whether n more bytes would fit. It takes no lock.
-func (b *Budget) HasRoom(n int) bool {
-	free := b.maxBytes - int(b.bytes.Load())
+func (b *Budget) HasRoom(n int) bool { return int(b.bytes.Load())+n <= b.limitFor(n) }
+
+func (b *Budget) limitFor(n int) int {
 	if n <= Small {
-		free += b.margin
+		return b.maxBytes + b.margin
 	}
-	return n <= free
+	return b.maxBytes
 }
 
 func (b *Budget) fits(kind Kind, n int) bool {
@@ -130,6 +131,13 @@ func (b *Budget) fits(kind Kind, n int) bool {
 		return false
 	}
 	return b.HasRoom(n) || b.used[kind] < b.margin
+}
+
+// StillFits reports whether n bytes that have been taken would also be given now.
+func (b *Budget) StillFits(kind Kind, n int) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return int(b.bytes.Load()) <= b.limitFor(n) || b.used[kind]-n < b.margin
 }
 
 func (a *Account) isWithinShare(kind Kind) bool {
