@@ -9,11 +9,16 @@ import (
 // applications are the directories that use the libraries, and that no user imports.
 var applications = []string{"cmd", "examples", "bench", "interop"}
 
-// layers are the top directories. Each may import only those before it.
-var layers = slices.Concat([]string{"xdr", "internal", "oncrpc", "drc", "once", "kvprog"}, applications)
+// layers are the top directories, and the internal packages that lie above the rest.
+// Each may import only those before it.
+var layers = slices.Concat([]string{"xdr", "internal", "oncrpc", "internal/callid", "internal/envelope", "drc", "once", "kvprog"}, applications)
 
 func layer(path string) int {
-	top, _, _ := strings.Cut(strings.TrimPrefix(path, module), "/")
+	path = strings.TrimPrefix(path, module)
+	if i := slices.Index(layers, path); i >= 0 {
+		return i
+	}
+	top, _, _ := strings.Cut(path, "/")
 	return slices.Index(layers, top)
 }
 
