@@ -139,6 +139,7 @@ func encodeArguments(ctx context.Context, target dynamic.Target, texts []string)
 }
 
 func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {
+	f.dialer.AllowNoALPN = f.tls.allowNoALPN
 	f.dialer.TLS, err = untilInterrupt(cmd.Context(), f.tls.clientConfig) // a key may come through a pipe
 	if err != nil {
 		return err

@@ -47,6 +47,7 @@ func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
 
 // resolve checks the flags, and completes the dialer and the addresses.
 func (f *clientFlags) resolve() (err error) {
+	f.dialer.RPC.AllowNoALPN = f.tls.allowNoALPN
 	f.dialer.RPC.TLS, err = untilInterrupt(f.cmd.Context(), f.tls.clientConfig) // a key may come through a pipe
 	if err != nil {
 		return err

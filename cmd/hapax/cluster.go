@@ -82,7 +82,7 @@ func clusterCommand(cmd *cobra.Command, timeout time.Duration, done string, chan
 		case timeout == 0:
 			return errors.New("--timeout must be above 0")
 		}
-		c.TLS, err = tls.clientConfig()
+		c.TLS, err = untilInterrupt(cmd.Context(), tls.clientConfig) // a key may come through a pipe
 		if err != nil {
 			return err
 		}

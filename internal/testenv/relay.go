@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 var portBase, portsTaken = rand.Uint32N(4000), new(atomic.Uint32)
@@ -41,6 +42,8 @@ type Relay struct {
 	changed        sync.Cond
 	calls, replies bool // which are held
 	conns          map[net.Conn]bool
+	rate           int // bytes a second, or 0
+	busyUntil      time.Time
 }
 
 // NewRelay starts a relay to target, for the length of the test.
@@ -83,6 +86,23 @@ func (r *Relay) Hold(calls, replies bool) {
 	r.changed.Broadcast()
 }
 
+// Limit has all the connections share so many bytes a second. Zero lifts the limit.
+func (r *Relay) Limit(rate int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.rate = rate
+}
+
+// transit returns how long n bytes take, behind those before them. It needs mu.
+func (r *Relay) transit(n int) time.Duration {
+	if r.rate == 0 {
+		return 0
+	}
+	now := time.Now()
+	r.busyUntil = now.Add(max(r.busyUntil.Sub(now), 0) + time.Duration(n)*time.Second/time.Duration(r.rate))
+	return r.busyUntil.Sub(now)
+}
+
 // Reset closes every connection, loses what was held, and holds nothing more.
 func (r *Relay) Reset() {
 	r.mu.Lock()
@@ -104,7 +124,9 @@ func (r *Relay) pass(to, from net.Conn, held *bool) {
 		for *held {
 			r.changed.Wait()
 		}
+		delay := r.transit(n)
 		r.mu.Unlock()
+		time.Sleep(delay)
 		if err == nil {
 			_, err = to.Write(buf[:n])
 		}

@@ -53,6 +53,22 @@ var faults = []fault{
 			}
 		}
 	}},
+	{"slow link", func(r *rig, n *node) func() {
+		limit := func(rate int) {
+			for _, other := range r.others(n) {
+				n.links[other].Limit(rate)
+				other.links[n].Limit(rate)
+			}
+		}
+		limit(20_000_000 / 8)
+		stop := r.press(load.Config{Connections: 4, ValueSize: 256 << 10})
+		return func() { stop(); limit(0) }
+	}},
+	{"overload", func(r *rig, _ *node) func() {
+		stopLarge := r.press(load.Config{Connections: 96, ValueSize: 1 << 20})
+		stopSmall := r.press(load.Config{Connections: 32, Depth: 64, ValueSize: 64})
+		return func() { stopLarge(); stopSmall() }
+	}},
 	{"kill all", func(r *rig, _ *node) func() {
 		for _, n := range r.nodes {
 			n.server.Kill()
@@ -73,6 +89,18 @@ var faults = []fault{
 	}},
 }
 
+// press writes as fast as it can, to keys that are not in the history.
+func (r *rig) press(c load.Config) (stop func()) {
+	c.Addresses = addresses(r.nodes)
+	c.Prefix = "press"
+	c.Keys = 2
+	c.Timeout = 2 * time.Second
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { load.Run(ctx, c) })
+	return func() { cancel(); running.Wait() }
+}
+
 func partition(n *node, from []*node) (heal func()) {
 	hold := func(held bool) {
 		for _, other := range from {
@@ -86,18 +114,13 @@ func partition(n *node, from []*node) (heal func()) {
 
 func TestChaos(t *testing.T) {
 	r := newRig(t, true, "--election-timeout", "200ms", "--snapshot-after", "64KiB", "--lease", "4s", "--id-batch", "50")
-	file, err := os.Create(filepath.Join(cmp.Or(*keepDir, t.TempDir()), "history.jsonl"))
-	r.check(err)
-	defer file.Close()
-	recorder := history.NewRecorder(file)
-	stopClients := r.startClients(recorder)
-	defer stopClients()
-
+	finish := r.recordHistory()
 	dice, tally := rand.New(rand.NewPCG(*seed, 0)), map[string]int{}
 	for round, began := 0, time.Now(); round < len(faults) || time.Since(began) < *length; round++ {
 		f, victim := faults[round%len(faults)], r.leader()
 		if round >= len(faults) {
-			if f = faults[dice.IntN(len(faults))]; dice.IntN(3) == 0 {
+			f = faults[dice.IntN(len(faults))]
+			if dice.IntN(3) == 0 {
 				victim = r.others(victim)[dice.IntN(2)]
 			}
 		}
@@ -108,28 +131,47 @@ func TestChaos(t *testing.T) {
 		r.awaitService(r.nodes...)
 		time.Sleep(time.Duration(dice.IntN(300)) * time.Millisecond)
 	}
-	stopClients()
-	r.awaitAgreement()
+	t.Log("faults:", tally)
+	finish()
+}
 
-	r.check(recorder.Flush())
-	_, err = file.Seek(0, 0)
+// recordHistory starts clients. finish stops them, and demands that the nodes agree
+// and that the history is linearizable.
+func (r *rig) recordHistory() (finish func()) {
+	file, err := os.Create(filepath.Join(cmp.Or(*keepDir, r.TempDir()), "history.jsonl"))
 	r.check(err)
-	ops, err := history.Read(file)
-	r.check(err)
-	ids, writes := checkIDs(t, ops), 0
+	r.Cleanup(func() { file.Close() })
+	recorder := history.NewRecorder(file)
+	stopClients := r.startClients(recorder)
+	r.Cleanup(stopClients)
+	return func() {
+		stopClients()
+		r.awaitAgreement()
+		r.check(recorder.Flush())
+		_, err = file.Seek(0, 0)
+		r.check(err)
+		ops, err := history.Read(file)
+		r.check(err)
+		r.checkHistory(ops)
+	}
+}
+
+func (r *rig) checkHistory(ops []history.Op) {
+	ids, writes := checkIDs(r, ops), 0
 	for _, op := range ops {
 		if op.Kind == history.Append && op.Revision != 0 {
 			writes++
 		}
 	}
 	if ids == 0 || writes == 0 {
-		t.Errorf("the clients got %d ids and made %d appends", ids, writes)
+		r.Errorf("the clients got %d ids and made %d appends", ids, writes)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience+*length)
+	ctx, cancel := context.WithTimeout(r.Context(), patience+*length)
 	defer cancel()
 	report := history.Check(ctx, ops)
-	if t.Logf("faults %v; %d ids; %s", tally, ids, report.Summary()); report.Verdict != history.Linearizable {
-		t.Error(report)
+	r.Logf("%d ids; %s", ids, report.Summary())
+	if report.Verdict != history.Linearizable {
+		r.Error(report)
 	}
 }
 
@@ -162,7 +204,7 @@ func (r *rig) startClients(recorder *history.Recorder) (stop func()) {
 }
 
 // checkIDs demands, apart from the checker, that no id comes twice or after a higher one.
-func checkIDs(t *testing.T, ops []history.Op) int {
+func checkIDs(t testing.TB, ops []history.Op) int {
 	ids := slices.DeleteFunc(slices.Clone(ops), func(op history.Op) bool { return op.ID == 0 })
 	slices.SortFunc(ids, func(a, b history.Op) int { return cmp.Compare(a.ID, b.ID) })
 	for i, lastAsked := 1, 0; i < len(ids); i++ {

@@ -51,7 +51,7 @@ func (r *rig) outrun(absent *node) {
 	value := make([]byte, 64<<10)
 	put := func(i int) {
 		rand.Read(value)
-		_, err := client.Put(r.soon(), fmt.Sprint("k", i%32), value)
+		_, err := client.Put(r.soon(), fmt.Sprint("filler", i%32), value)
 		r.check(err)
 	}
 	for i := range 150 {

@@ -30,14 +30,19 @@ type rig struct {
 
 type node struct {
 	name, dir, address string
+	program            string
 	links              map[*node]*testenv.Relay // its ways to the others, if they can fail
 	server             *process.Server
 }
 
 func newRig(tb testing.TB, relayed bool, flags ...string) *rig {
+	return newRigOf(tb, testenv.Hapax(tb), relayed, flags...)
+}
+
+func newRigOf(tb testing.TB, program string, relayed bool, flags ...string) *rig {
 	r := &rig{TB: tb, flags: flags, admin: kvserver.Cluster{Addresses: map[string]string{}}}
 	for _, name := range []string{"a", "b", "c"} {
-		r.nodes = append(r.nodes, &node{name: name, dir: filepath.Join(tb.TempDir(), name), address: testenv.LastingAddress(tb), links: map[*node]*testenv.Relay{}})
+		r.nodes = append(r.nodes, &node{name: name, program: program, dir: filepath.Join(tb.TempDir(), name), address: testenv.LastingAddress(tb), links: map[*node]*testenv.Relay{}})
 		r.admin.Addresses[name] = testenv.LastingAddress(tb)
 	}
 	for _, n := range r.nodes {
@@ -48,7 +53,8 @@ func newRig(tb testing.TB, relayed bool, flags ...string) *rig {
 		}
 		r.start(n)
 		tb.Cleanup(func() {
-			if n.server.Kill(); tb.Failed() {
+			n.server.Kill()
+			if tb.Failed() {
 				tb.Logf("node %s said:\n%s", n.name, n.server.Output())
 			}
 		})
@@ -70,6 +76,16 @@ func (r *rig) others(n *node) []*node {
 
 func (r *rig) start(n *node) {
 	r.Helper()
+	server, err := r.serve(n)
+	r.check(err)
+	n.server = server
+}
+
+func (r *rig) serve(n *node) (*process.Server, error) {
+	return process.Serve(r.soon(), n.program, r.flagsOf(n)...)
+}
+
+func (r *rig) flagsOf(n *node) []string {
 	var list []string
 	for _, other := range r.nodes {
 		address := r.admin.Addresses[other.name]
@@ -78,10 +94,7 @@ func (r *rig) start(n *node) {
 		}
 		list = append(list, other.name+"="+address)
 	}
-	flags := append([]string{"--listen", n.address, "--data", n.dir, "--node", n.name, "--cluster", strings.Join(list, ",")}, r.flags...)
-	server, err := process.Serve(r.soon(), testenv.Hapax(r), flags...)
-	r.check(err)
-	n.server = server
+	return append([]string{"--listen", n.address, "--data", n.dir, "--node", n.name, "--cluster", strings.Join(list, ",")}, r.flags...)
 }
 
 func (r *rig) soon() context.Context {

@@ -4,7 +4,9 @@ package chaos
 
 import (
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,6 +48,55 @@ func BenchmarkThreeBesideOne(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkOverload gives the writes a second that are acknowledged as callers are
+// added, each as a share of the best so far, and the most memory that a node has held.
+func BenchmarkOverload(b *testing.B) {
+	for _, series := range []struct {
+		valueSize, keys int
+		callers         []int
+	}{{1 << 20, 32, []int{4, 16, 128}}, {64, 1000, []int{256, 2048, 16384}}} {
+		b.Run(fmt.Sprint("bytes=", series.valueSize), func(b *testing.B) {
+			r := newRig(b, false)
+			var best float64
+			for _, callers := range series.callers {
+				b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
+					depth := 1
+					if series.valueSize == 64 {
+						depth = 64
+					}
+					var rate float64
+					for b.Loop() {
+						result, err := load.Run(b.Context(), load.Config{
+							Addresses: addresses(r.nodes), Prefix: "k", Keys: series.keys, ValueSize: series.valueSize,
+							Connections: callers / depth, Depth: depth, Duration: 6 * time.Second,
+						})
+						r.check(err)
+						rate += float64(result.Statuses["KV_OK"]) / result.Seconds
+					}
+					rate /= float64(b.N)
+					best = max(best, rate)
+					b.ReportMetric(0, "ns/op")
+					b.ReportMetric(rate, "writes/s")
+					b.ReportMetric(rate/best, "of-best")
+					b.ReportMetric(r.peakMiB(), "peak-MiB")
+				})
+			}
+		})
+	}
+}
+
+// peakMiB is 0 where there is no /proc.
+func (r *rig) peakMiB() (peak float64) {
+	for _, n := range r.nodes {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.server.Process.Pid))
+		_, figure, _ := strings.Cut(string(status), "VmHWM:")
+		var kiB float64
+		fmt.Sscan(figure, &kiB)
+		peak = max(peak, kiB/1024)
+	}
+	return peak
 }
 
 // BenchmarkFailover times a write from the kill -9 of the leader that its client was using.

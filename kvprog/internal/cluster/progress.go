@@ -63,6 +63,8 @@ func (p *progress) noteAppend(request *raft.AppendEntriesRequest, accepted bool)
 	}
 }
 
+func (p *progress) noteDown() { p.heard = time.Time{} }
+
 func (p *progress) noteSnapshot(accepted bool) {
 	if accepted {
 		p.match = max(p.match, p.installing)

@@ -113,8 +113,11 @@ func (t transport) sendPatiently(id raft.ServerID, target raft.ServerAddress, re
 	isTarget := func(m Member) bool { return m.target() == target }
 	for warned := false; ; warned = true {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if !errors.Is(err, errUnreachable) || !sleep(n.life, redialPause) || n.Term() != request.Term ||
-			!slices.ContainsFunc(n.raft.Load().members(), isTarget) {
+		if !errors.Is(err, errUnreachable) {
+			return err
+		}
+		n.followers.update(request.Term, id, (*progress).noteDown)
+		if !sleep(n.life, redialPause) || n.Term() != request.Term || !slices.ContainsFunc(n.raft.Load().members(), isTarget) {
 			return err
 		}
 		if isHeartbeat := request.LeaderCommitIndex == 0; isHeartbeat && !warned {

@@ -23,7 +23,6 @@ func (r *rig) outrun(absent *host, index uint64) {
 	for _, h := range r.others(absent) {
 		r.await("the log to be cut", func() bool {
 			h.put("filler", "")
-			r.forgetFollower(h, absent)
 			first, _ := h.raft.Load().log.Range()
 			return first > index+1
 		})
@@ -99,15 +98,6 @@ func TestLeaderReplacesItsDamagedSnapshot(t *testing.T) {
 	follower.has("k", "v")
 	if s.log.Snapshot().ID == damaged.ID {
 		t.Error("the follower caught up without a new snapshot")
-	}
-}
-
-// forgetFollower spares a test the time for which a leader keeps its log for a silent follower.
-func (r *rig) forgetFollower(leader, follower *host) {
-	for _, m := range leader.raft.Load().members() {
-		if string(m.Name) == follower.setup.Name {
-			leader.followers.update(leader.Term(), m.id(), func(p *progress) { p.heard = time.Time{} })
-		}
 	}
 }
 
