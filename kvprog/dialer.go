@@ -41,7 +41,8 @@ type Dialer struct {
 	// is KV_MAX_SLOTS.
 	Slots int
 	// Failover is how long one address may stay silent before a call goes to
-	// the next one as well. Zero means 750 ms.
+	// the next one as well. While calls are slow, the wait is three times what
+	// they take, up to eight times Failover. Zero means 750 ms.
 	Failover time.Duration
 	// RPC has the credential, TLS and the first wait before a retransmission.
 	// The server expects retries, so Resend is ResendTimer by default, on a stream too.

@@ -17,6 +17,10 @@ import (
 const (
 	firstPause   = 10 * time.Millisecond
 	longestPause = 250 * time.Millisecond
+
+	// A large write's pauses are so many times as long. An overloaded node has to
+	// read each copy whole, only to refuse it.
+	largePauses = 8
 )
 
 // A request is sent, to one node after another, until it has a final answer.
@@ -91,7 +95,7 @@ func (f *flight[R]) run(ctx context.Context) answer[R] {
 				a.err = joinRefusals(refusals)
 				return a
 			}
-			if err := f.route.pause(ctx, wait); err != nil {
+			if err := f.route.pause(ctx, f.stretch(wait)); err != nil {
 				a.err = withRefusals(err, refusals)
 				return a
 			}
@@ -99,6 +103,13 @@ func (f *flight[R]) run(ctx context.Context) answer[R] {
 		}
 		f.route.retries.Add(1)
 	}
+}
+
+func (f *flight[R]) stretch(wait time.Duration) time.Duration {
+	if f.large {
+		return largePauses * wait
+	}
+	return wait
 }
 
 func (f *flight[R]) worthRepeating(a answer[R]) bool {
@@ -122,7 +133,14 @@ func (f *flight[R]) next(ctx context.Context) answer[R] {
 			if !f.busy[node] {
 				f.busy[node] = true
 				q, r, answers := f.request, f.route, f.answers
-				go func() { answers <- q.attempt(ctx, r, node) }()
+				go func() {
+					began := time.Now()
+					a := q.attempt(ctx, r, node)
+					if a.err == nil && a.status < KV_USE_TCP {
+						r.noteLatency(time.Since(began))
+					}
+					answers <- a
+				}()
 				break
 			}
 		}
@@ -130,7 +148,7 @@ func (f *flight[R]) next(ctx context.Context) answer[R] {
 		case a := <-f.answers:
 			f.busy[a.node] = false
 			return a
-		case <-time.After(f.route.failover):
+		case <-time.After(f.route.patience()):
 		}
 	}
 }

@@ -17,6 +17,7 @@ type route struct {
 
 	current   atomic.Int32 // the node that gave the last answer
 	reached   atomic.Bool  // whether any node has ever answered
+	latency   atomic.Int64 // of the slowest recent call that a node served
 	retries   atomic.Uint64
 	failovers atomic.Uint64
 }
@@ -32,6 +33,17 @@ func (n node) client(large bool) *oncrpc.Client {
 		return n.stream
 	}
 	return n.usual
+}
+
+// noteLatency rises at once, and falls by an eighth with each call.
+func (r *route) noteLatency(took time.Duration) {
+	r.latency.Store(max(int64(took), r.latency.Load()/8*7))
+}
+
+// patience is how long a node may be silent before the next is tried as well. It
+// grows while the cluster is slow, when copies would only make it slower.
+func (r *route) patience() time.Duration {
+	return min(max(r.failover, 3*time.Duration(r.latency.Load())), 8*r.failover)
 }
 
 func (r *route) prefer(node int) {

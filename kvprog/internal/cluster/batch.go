@@ -26,7 +26,7 @@ const (
 // maxQueueTime to send or hold maxQueuedBytes. The time is well under that after
 // which a client tries another node.
 const (
-	minQueued      = 4
+	minQueued      = 2
 	maxQueueTime   = 300 * time.Millisecond
 	maxQueuedBytes = 32 << 20
 )

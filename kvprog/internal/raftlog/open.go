@@ -1,6 +1,7 @@
 package raftlog
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -52,6 +53,9 @@ func tuned(o pebbledb.Options) pebbledb.Options {
 		p.CacheSize = 20 << 20 // most of which Pebble sets aside for memtables
 		p.L0CompactionThreshold = 32
 		p.L0StopWritesThreshold = 256
+		// Tables of entries alone do not overlap, so they are never rewritten.
+		entries := pebble.KeyRange{Start: []byte{entryTag}, End: []byte{entryTag + 1}}
+		p.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, entries, pebble.SpanPolicy{})
 		p.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	}
 	return o
