@@ -1,4 +1,5 @@
 #!/bin/busybox sh
+# shellcheck shell=dash
 # The guest's first process. Its arguments are the guest's address and the modules to load.
 set -e
 /bin/busybox mkdir -p /proc /sys /dev /run /tmp /mnt /sbin /var/tmp /var/lib/nfs/rpc_pipefs
