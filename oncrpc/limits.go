@@ -25,6 +25,7 @@ type limits struct {
 	recordSize                     int
 	datagramResults, streamResults int
 	conns, calls, buffered         int
+	largeReply                     int // what is set aside for a reply of unknown size
 }
 
 func limitsOf(s *Server) limits {
@@ -43,6 +44,7 @@ func limitsOf(s *Server) limits {
 	datagramReply := min(positiveOr(s.MaxDatagramReply, DefaultMaxDatagramReply), datagram.MaxSize)
 	l.datagramResults = max(datagramReply-wire.SuccessSize, 0)
 	l.streamResults = max(l.recordSize, DefaultMaxRecord) - wire.SuccessSize
+	l.largeReply = max(min(l.buffered/8, DefaultMaxRecord), 1)
 	return l
 }
 

@@ -248,14 +248,19 @@ func TestHeldCallsDoNotAllMakeTheirRepliesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 16 << 20})
 		dial := r.listenOnPipes()
-		for range 200 {
-			dial().send(message(1, procZeros, word(1<<20)))
+		var peers []*peer
+		for range 100 {
+			peers = append(peers, dial())
+			peers[len(peers)-1].ping() // so that a short reply is expected
+		}
+		for _, p := range peers {
+			p.send(message(1, procZeros, word(1<<20)))
 			synctest.Wait()
 		}
-		for range 200 {
+		for range 100 {
 			time.Sleep(10 * time.Millisecond)
 			synctest.Wait()
-			if held := r.Stats().Buffered; held > (20+runtime.GOMAXPROCS(0)*2)<<20 {
+			if held := r.Stats().Buffered; held > 20<<20 {
 				t.Fatalf("the server holds %d MiB", held>>20)
 			}
 		}

@@ -186,7 +186,8 @@ func TestAServerThatClosesOnEveryCallIsNotBlamedOnTheirSize(t *testing.T) {
 		done := inBackground(func() error { return c.Do(t.Context(), &oncrpc.Request{Proc: proc(procEcho), Args: zeros[:2000]}) })
 		for range 30 {
 			p := <-servers
-			p.receive()
+			for len(p.receive()) < 2000 { // it ignores pings too
+			}
 			p.Close()
 		}
 		p := <-servers

@@ -141,7 +141,7 @@ func (s *Server) newConn(socket, over net.Conn) *Conn {
 		c.raw.LimitUnsent(maxBacklog)
 	}
 	c.alarm.Ring = c.checkDeadline
-	c.lastReply.Store(int64(min(s.limits.buffered/16, 1<<20))) // a stranger may well ask for much
+	c.lastReply.Store(int64(s.limits.largeReply)) // a stranger may well ask for much
 	return c
 }
 
@@ -426,11 +426,9 @@ func (c *Conn) awaitTurn(j *job) bool {
 		return true
 	}
 	c.out.Flush()
-	// Many may be given room at once, and those that run first may need more than they guessed.
-	for j.reserve(guess) {
-		if c.server.budget.StillFits(budget.Results, guess) {
-			return true
-		}
+	// Many may be given room at once, so each must ask for the most that it might need.
+	if j.reserve(max(guess, c.server.limits.largeReply)) {
+		return true
 	}
 	c.close(net.ErrClosed)
 	return c.awaitTurn(j)

@@ -117,13 +117,12 @@ func (b *Budget) Used(kind Kind) int {
 }
 
 // HasRoom reports whether n more bytes would fit. It takes no lock.
-func (b *Budget) HasRoom(n int) bool { return int(b.bytes.Load())+n <= b.limitFor(n) }
-
-func (b *Budget) limitFor(n int) int {
+func (b *Budget) HasRoom(n int) bool {
+	limit := b.maxBytes
 	if n <= Small {
-		return b.maxBytes + b.margin
+		limit += b.margin
 	}
-	return b.maxBytes
+	return int(b.bytes.Load())+n <= limit
 }
 
 func (b *Budget) fits(kind Kind, n int) bool {
@@ -131,13 +130,6 @@ func (b *Budget) fits(kind Kind, n int) bool {
 		return false
 	}
 	return b.HasRoom(n) || b.used[kind] < b.margin
-}
-
-// StillFits reports whether n bytes that have been taken would also be given now.
-func (b *Budget) StillFits(kind Kind, n int) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return int(b.bytes.Load()) <= b.limitFor(n) || b.used[kind]-n < b.margin
 }
 
 func (a *Account) isWithinShare(kind Kind) bool {
