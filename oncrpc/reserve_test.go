@@ -33,7 +33,7 @@ func TestReserveMakesNoMoreThanTheClientTakes(t *testing.T) {
 }
 
 func TestReserveGoesByBytes(t *testing.T) {
-	for size, want := range map[uint32]int{1 << 20: 31, 32 << 10: 100} {
+	for size, want := range map[uint32]int{1 << 20: 30, 32 << 10: 100} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 32 << 20})
 			dial := r.listenOnPipes()

@@ -244,7 +244,7 @@ func (j *job) detach() bool {
 		return false
 	}
 	j.leaveReader(true)
-	if account.Take(budget.Args, cost, nil) == nil {
+	if account.Take(budget.Args, cost, nil) {
 		j.charged = cost
 	}
 	j.conn.endWait()
@@ -283,7 +283,7 @@ func (j *job) survive() {
 // reserve waits for room for n bytes of results. A call never waits with room in hand.
 func (j *job) reserve(n int) bool {
 	j.unreserve()
-	if j.conn.account.Take(budget.Results, n, nil) != nil {
+	if !j.conn.account.Take(budget.Results, n, nil) {
 		return false
 	}
 	j.reserved = n

@@ -275,19 +275,18 @@ func (c *Conn) grant(n int) {
 func (c *Conn) awaitInput(keep bool) {
 	c.mu.Lock()
 	defer c.unlockAndSettle()
-	for evicted := false; !c.mayRead(); {
-		if evicted || c.held.bytes >= maxHeld {
+	for !c.mayRead() {
+		if c.held.bytes >= maxHeld {
 			c.changed.Wait()
 			continue
 		}
 		n := c.inbox.Needs()
 		c.mu.Unlock()
-		err := c.account.Take(budget.Input, n, c.wake)
+		granted := c.account.Take(budget.Input, n, c.wake)
 		c.mu.Lock()
-		if err == nil {
+		if granted {
 			c.grant(n)
 		}
-		evicted = err == budget.ErrClosed
 	}
 	c.inbox.Restart()
 	c.partial = c.inbox.Partial(time.Now())
@@ -411,10 +410,10 @@ func (c *Conn) awaitTurn(j *job) bool {
 		c.out.Flush()
 		c.mu.Lock()
 	}
-	for len(c.held.records) > 0 && !c.closed && c.isBlocked() {
+	for len(c.held.records) > 0 && !c.closing && c.isBlocked() {
 		c.changed.Wait()
 	}
-	if len(c.held.records) == 0 || c.closed {
+	if len(c.held.records) == 0 || c.closing {
 		c.held = heldCalls{waiting: c.held.waiting}
 		c.calls--
 		c.unlockAndSettle()
@@ -430,8 +429,7 @@ func (c *Conn) awaitTurn(j *job) bool {
 	if j.reserve(max(guess, c.server.limits.largeReply)) {
 		return true
 	}
-	c.close(net.ErrClosed)
-	return c.awaitTurn(j)
+	return c.awaitTurn(j) // which finds that the connection has closed
 }
 
 // isBlocked reports whether the connection itself keeps its next call from starting.
@@ -660,13 +658,13 @@ func (c *Conn) close(cause error) (first bool) {
 		c.mu.Unlock()
 
 		c.alarm.Stop()
-		c.account.Close()
 		if secure, ok := over.(*tls.Conn); ok && c.out.State().Backlog == 0 {
 			impatient := time.AfterFunc(lingerTime, func() { c.socket.Close() })
 			secure.Close() // with an alert, as RFC 9289 asks
 			impatient.Stop()
 		}
 		c.socket.Close()
+		c.account.Close()
 		c.server.forget(c)
 	})
 	if first {

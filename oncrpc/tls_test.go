@@ -239,6 +239,7 @@ func TestTLSClosesWithAnAlert(t *testing.T) {
 			secure := &peer{Conn: tls.Client(socket, &tls.Config{InsecureSkipVerify: true}), t: t, records: plain.records}
 			secure.ping()
 			closed := inBackground(func() error { _, err := secure.next(); return err })
+			synctest.Wait()
 			end(r)
 			if err := <-closed; err != io.EOF || socket.ended {
 				t.Errorf("%s: got %v, and no alert", name, err)

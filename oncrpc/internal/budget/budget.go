@@ -6,7 +6,6 @@
 package budget
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -41,12 +40,6 @@ const (
 
 	// checkGap spaces the searches for stalled connections.
 	checkGap = 2 * time.Millisecond
-)
-
-// The errors of Take.
-var (
-	ErrClosed      = errors.New("the account is closed")
-	ErrInterrupted = errors.New("the wait was interrupted")
 )
 
 // A Budget is a server's calls and bytes.
@@ -101,7 +94,7 @@ func New(calls, bytes int) *Budget {
 	return &Budget{maxCalls: calls, maxBytes: bytes, margin: max(bytes/8, 1), stalls: map[*Account]Stall{}}
 }
 
-// Open returns an account. If the budget closes it, it calls evict.
+// Open returns an account. evict must close the connection, and then the account.
 func (b *Budget) Open(evict func()) *Account {
 	return &Account{budget: b, evict: evict, done: make(chan struct{})}
 }
@@ -159,10 +152,11 @@ func (a *Account) TryTake(kind Kind, n int) bool {
 }
 
 // Take takes n bytes. It waits first for the account's share, and then for the budget.
-// So what the budget gives goes to connections that can use it.
-func (a *Account) Take(kind Kind, n int, interrupt <-chan struct{}) error {
+// So what the budget gives goes to connections that can use it. It reports false if the
+// account closes or the wait is interrupted.
+func (a *Account) Take(kind Kind, n int, interrupt <-chan struct{}) bool {
 	if a.TryTake(kind, n) {
-		return nil
+		return true
 	}
 	b := a.budget
 	b.mu.Lock()
@@ -180,25 +174,23 @@ func (a *Account) Take(kind Kind, n int, interrupt <-chan struct{}) error {
 	a.settle()
 	b.mu.Unlock()
 
-	err := ErrClosed
 	select {
 	case <-w.granted:
-		return nil
+		return true
 	case <-a.done:
 	case <-interrupt:
-		err = ErrInterrupted
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	select {
 	case <-w.granted:
-		return nil
+		return true
 	default:
 	}
 	a.first[kind] = nil
 	b.queues[kind] = slices.DeleteFunc(b.queues[kind], func(other *waiter) bool { return other == w })
 	a.settle()
-	return err
+	return false
 }
 
 func (a *Account) take(kind Kind, n int) {
@@ -248,18 +240,11 @@ func (a *Account) Adjust(input, results int, stall Stall) {
 	a.settle()
 }
 
-// Close ends the account's waits, and writes off its input and its results.
+// Close ends the account's waits, and writes off its input and its results. Call it once.
 func (a *Account) Close() {
-	a.budget.mu.Lock()
-	defer a.budget.mu.Unlock()
-	a.close()
-}
-
-func (a *Account) close() {
-	if a.closed {
-		return
-	}
 	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	a.add(Input, -a.used[Input])
 	a.add(Results, -a.used[Results])
 	a.closed = true
@@ -319,25 +304,20 @@ func (b *Budget) checkBy(at time.Time) {
 	}
 }
 
+// evictStalled is the rule: it closes connections, longest stalled first, until there is
+// room. Each has given up its memory before another gets the room.
 func (b *Budget) evictStalled() {
-	for _, a := range b.closeStalled() {
-		a.evict()
-	}
-}
-
-// closeStalled is the rule: it closes accounts, longest stalled first, until there is room.
-func (b *Budget) closeStalled() (closed []*Account) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
 	b.checkAt, b.checkedAt = time.Time{}, now
 	longestFirst := func(x, y *Account) int { return b.stalls[x].Since.Compare(b.stalls[y].Since) }
 	for _, a := range slices.SortedFunc(maps.Keys(b.stalls), longestFirst) {
+		stall, stalled := b.stalls[a]
 		calls, bytes, urgent := b.shortage()
-		if !bytes && (!calls || a.calls == 0) {
+		if !stalled || !bytes && (!calls || a.calls == 0) {
 			continue // closing it would not help
 		}
-		stall := b.stalls[a]
 		due := stall.Since.Add(patience)
 		if stall.NeverRead && urgent {
 			due = stall.Since.Add(briefPatience)
@@ -346,11 +326,12 @@ func (b *Budget) closeStalled() (closed []*Account) {
 			b.checkBy(due)
 			continue
 		}
-		a.close()
-		closed = append(closed, a)
+		delete(b.stalls, a)
+		b.mu.Unlock()
+		a.evict()
+		b.mu.Lock()
 		if !bytes {
 			break // its calls take a moment to end
 		}
 	}
-	return closed
 }
