@@ -267,14 +267,31 @@ func TestHeldCallsDoNotAllMakeTheirRepliesAtOnce(t *testing.T) {
 	})
 }
 
+func inUse() int {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	runtime.ReadMemStats(&m)
+	return int(m.HeapInuse + m.StackInuse)
+}
+
+func TestAReaderKeepsNoMemoryOfLongReplies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dial := newRig(t, &oncrpc.Server{Quick: true}).listenOnPipes()
+		before := inUse()
+		for range 40 {
+			p := dial()
+			p.send(slices.Repeat([][]byte{message(1, procZeros, word(1<<20))}, 3)...)
+			p.expect(1) // the second is then made by the reader of held calls, and the third waits
+		}
+		if synctest.Wait(); inUse()-before > 70<<20 {
+			t.Errorf("40 replies of 1 MiB take %d MiB", (inUse()-before)>>20)
+		}
+	})
+}
+
 func TestAnnouncedRecordsCostNothing(t *testing.T) {
 	r := start(t, &oncrpc.Server{Quick: true})
-	inUse := func() int {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return int(m.HeapInuse + m.StackInuse)
-	}
 	const conns = 1000
 	before := inUse()
 	for range conns {

@@ -20,7 +20,7 @@ const (
 	// callCost is about what the goroutine and the job of a detached call take.
 	callCost = 8 << 10
 	// maxKept bounds the buffers that a job keeps for its next call. There may be thousands of jobs.
-	maxKept = 16 << 10
+	maxKept = 48 << 10
 )
 
 var (
@@ -74,11 +74,21 @@ func (s *Server) newJob(r reader) *job {
 	return j
 }
 
-func (j *job) release() {
-	if j.detached() && cap(j.buf)+cap(j.out)+cap(j.spare) > maxKept {
+// trim drops buffers that have grown large. A job is trimmed before it waits for a call.
+func (j *job) trim() {
+	if cap(j.buf)+cap(j.out)+cap(j.spare) > maxKept {
 		j.buf, j.out, j.spare = nil, nil, nil
+		j.forgetCall()
 	}
+}
+
+func (j *job) forgetCall() {
 	j.Call, j.header, j.message, j.auth = Call{}, wire.Call{}, nil, CallAuth{}
+}
+
+func (j *job) release() {
+	j.trim()
+	j.forgetCall()
 	j.server, j.reader, j.conn, j.packets = nil, nil, nil, nil
 	jobs.Put(j)
 }

@@ -324,6 +324,7 @@ func (r *streamReader) run() {
 				return
 			}
 		}
+		j.trim()
 		r.unread, r.readAt = r.source.read()
 		if len(r.unread) == 0 {
 			j.release()
@@ -397,6 +398,7 @@ func (r heldReader) run() {
 			return
 		}
 		j.unreserve()
+		j.trim()
 	}
 	j.release()
 }
