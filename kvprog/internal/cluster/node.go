@@ -177,8 +177,9 @@ func (n *Node) Close() error {
 	var err error
 	if s := n.raft.Load(); s != nil {
 		s.stop()
+		n.digests.running.Wait()
 		err = s.log.Close()
 	}
-	n.digests.running.Wait()
+	n.digests.running.Wait() // for one that a failed start has left
 	return cmp.Or(n.disk.Close(), err)
 }

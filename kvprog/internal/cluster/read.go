@@ -121,7 +121,7 @@ func (n *Node) readIndex(ctx context.Context) Receipt {
 }
 
 func (n *Node) readReceipt(index uint64, point CommitPoint) Receipt {
-	if n.Failure().Err() != nil { // entries may have passed without being applied
+	if n.Failure().Err() != nil || n.life.Err() != nil { // entries may have been missed
 		return Receipt{Outcome: DECLINED}
 	}
 	results, _ := xdr.Append(nil, &point)

@@ -101,18 +101,22 @@ func refusesOrAgrees(a, c *host, behind string, want map[string]string) (refusal
 	return nil, nil
 }
 
-func TestDamagedNodeRefusesOrAgrees(t *testing.T) { testDamage(t, 1, 1<<10) }
+func TestDamagedNodeRefusesOrAgrees(t *testing.T) { testDamage(t, 1) }
 
 func TestLongDamagedNodeRefusesOrAgrees(t *testing.T) {
 	testenv.Long(t)
-	testDamage(t, 12, 600<<10) // so that the store and the log each have several tables
+	testDamage(t, 8)
 }
 
 // Only a and b have the latest writes, and b stays down. If a forgets any, c may lead.
-func testDamage(t *testing.T, perFile, largeSize int) {
+func testDamage(t *testing.T, perFile int) {
 	t.Parallel()
-	r := plan(t, "a", "b", "c").start(func(c *Config) { c.Logger = slog.New(slog.DiscardHandler) })
+	r := plan(t, "a", "b", "c")
 	r.ctx = t.Context()
+	r.start(func(c *Config) {
+		c.Logger = slog.New(slog.DiscardHandler)
+		c.Addresses = r.admin.Addresses // behind a relay, a node that is down takes a second to be found so
+	})
 	a, b, c := r.hosts[0], r.hosts[1], r.hosts[2]
 	want := map[string]string{}
 	put := func(key string, size int) {
@@ -123,16 +127,16 @@ func testDamage(t *testing.T, perFile, largeSize int) {
 	c.has("first", want["first"])
 	c.stop()
 	behind := r.image(c.setup.Dir)
-	for i := range 8 {
-		put(fmt.Sprint("large", i), largeSize)
-		if i == 1 {
-			check(a.raft.Load().Snapshot().Error())
-		}
+	put("second", 10)
+	a.has("second", want["second"])
+	check(a.raft.Load().Snapshot().Error())
+	put("third", 10)
+	a.stop() // so that the store and the log each have tables
+	a.start()
+	for i := range 4 {
+		put(fmt.Sprint("last", i), 20<<10)
 	}
-	for i := range 10 {
-		put(fmt.Sprint("small", i), 8<<10)
-	}
-	a.has("small9", want["small9"])
+	a.has("last3", want["last3"])
 	images := map[string]string{"killed": r.image(a.setup.Dir)}
 	b.stop()
 	a.stop()
@@ -151,7 +155,7 @@ func testDamage(t *testing.T, perFile, largeSize int) {
 			t.Fatalf("%s and whole: %v, %v", state, refusal, fault)
 		}
 		check(fs.WalkDir(os.DirFS(image), ".", func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() || strings.Contains(name, "OPTIONS") && perFile == 1 {
+			if err != nil || entry.IsDir() || strings.Contains(name, "OPTIONS") && state != "stopped" {
 				return err
 			}
 			content := must(os.ReadFile(filepath.Join(image, name)))
@@ -222,6 +226,27 @@ func TestBackupOfAKilledNodeHasWhatWasCommitted(t *testing.T) {
 	if _, report := valuesIn(t, image); !report.NoLog {
 		t.Errorf("without the log: %+v", report)
 	}
+}
+
+// The cut takes the record of a table, whose writes are in no log any more.
+func TestStoreWithAHoleIsRefused(t *testing.T) {
+	t.Parallel()
+	r := plan(t, "a").start(steady)
+	a := r.hosts[0]
+	manifestIn := func(dir string) string {
+		return slices.Max(must(filepath.Glob(filepath.Join(dir, "store-1", "MANIFEST-*"))))
+	}
+	a.stop()
+	a.start()
+	whole := must(os.Stat(manifestIn(a.setup.Dir))).Size()
+	for i := range 12 {
+		a.put(fmt.Sprint("k", i), strings.Repeat("v", 700<<10))
+	}
+	r.await("tables", func() bool { return len(must(filepath.Glob(filepath.Join(a.setup.Dir, "store-1", "*.sst")))) > 3 })
+	image := r.image(a.setup.Dir)
+	a.resetTo(image)
+	check(os.Truncate(manifestIn(a.setup.Dir), whole))
+	r.refuses(a.setup, "is damaged") // Pebble notices by itself only if it has compacted meanwhile
 }
 
 func TestStoreThatLostItsLabelsIsRefused(t *testing.T) {

@@ -59,6 +59,9 @@ type Log struct {
 	batches  uint64
 	unsynced atomic.Pointer[lateSync]
 
+	closing sync.RWMutex // read-held while an entry is read
+	closed  bool
+
 	mu        sync.Mutex
 	first     uint64
 	offsets   []uint64    // the bytes of data before each entry, and after the last
@@ -194,10 +197,10 @@ func (l *Log) GetLog(index uint64, entry *raft.Log) error {
 		if _, dropsNow, _ := l.lookUp(index); dropsNow != drops {
 			continue
 		}
-		if err != nil {
+		if err != nil && err != pebble.ErrClosed {
 			return l.options.Damaged(fmt.Errorf("entry %d of the log: %w", index, err))
 		}
-		return nil
+		return err
 	}
 }
 
@@ -214,6 +217,11 @@ func (l *Log) lookUp(index uint64) (cached *raft.Log, drops uint64, err error) {
 }
 
 func (l *Log) read(index uint64, entry *raft.Log) error {
+	l.closing.RLock()
+	defer l.closing.RUnlock()
+	if l.closed {
+		return pebble.ErrClosed
+	}
 	value, closer, err := l.db.Get(numberedKey(entryTag, index))
 	if err != nil {
 		return err

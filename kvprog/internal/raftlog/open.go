@@ -234,6 +234,9 @@ func (l *Log) openToWrite(mode pebbledb.Mode, witnessFlags int) (err error) {
 func (l *Log) Close() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
+	l.closing.Lock()
+	l.closed = true
+	l.closing.Unlock()
 	if l.db == nil {
 		return nil
 	}
