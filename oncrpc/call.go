@@ -37,7 +37,7 @@ type HandlerFunc func(ctx context.Context, call *Call) error
 func (f HandlerFunc) ServeRPC(ctx context.Context, call *Call) error { return f(ctx, call) }
 
 // A Call is one call as a server received it. It is reused when the handler
-// returns, as are Cred.GIDs and anything borrowed from Args.
+// returns, as are Cred.GIDs, the memory of Reply and anything borrowed from Args.
 //
 // Tests may fill in a Call of their own and pass it to a handler.
 type Call struct {

@@ -74,21 +74,17 @@ func (s *Server) newJob(r reader) *job {
 	return j
 }
 
-// trim drops buffers that have grown large. A job is trimmed before it waits for a call.
+// trim lets go of the last call, and of buffers that have grown large. A job is trimmed
+// before it waits for its next call.
 func (j *job) trim() {
+	j.Call, j.header, j.message, j.auth = Call{}, wire.Call{}, nil, CallAuth{}
 	if cap(j.buf)+cap(j.out)+cap(j.spare) > maxKept {
 		j.buf, j.out, j.spare = nil, nil, nil
-		j.forgetCall()
 	}
-}
-
-func (j *job) forgetCall() {
-	j.Call, j.header, j.message, j.auth = Call{}, wire.Call{}, nil, CallAuth{}
 }
 
 func (j *job) release() {
 	j.trim()
-	j.forgetCall()
 	j.server, j.reader, j.conn, j.packets = nil, nil, nil, nil
 	jobs.Put(j)
 }
@@ -378,7 +374,11 @@ func (j *job) encodeReply(err error) reply {
 		return j.encodeWhole(wire.Reply{XID: j.XID, Verf: verifier.wire(), Results: j.Reply.Bytes()})
 	}
 	results, aside, tail := j.Reply.Parts()
-	if unsafe.SliceData(results) != unsafe.SliceData(j.out[len(j.out):cap(j.out)]) { // they outgrew the buffer
+	switch {
+	case unsafe.SliceData(results) == unsafe.SliceData(j.out[len(j.out):cap(j.out)]): // they are behind the header
+	case j.conn != nil && aside == nil && len(results) > budget.Small:
+		return reply{head: j.out, tail: results}
+	default:
 		j.out = append(j.out, results...)
 	}
 	return reply{j.out[:wire.SuccessSize+len(results)], aside, tail}
@@ -399,7 +399,7 @@ func (j *job) observe(r reply, err error) {
 		Received: x.Received, Answered: time.Now(),
 		Call: j.message, Reply: r.head, Err: err, Outcome: j.Outcome,
 	}
-	if r.aside != nil {
+	if r.size() > len(r.head) {
 		x.Reply = append(append(append(bufpool.Get(r.size()), r.head...), r.aside...), r.tail...)
 		defer bufpool.Put(x.Reply)
 	}

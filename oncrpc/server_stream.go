@@ -475,7 +475,7 @@ func (c *Conn) queue(j *job, r reply) {
 	if r.aside != nil {
 		backlog = c.out.Lend(r.head, r.aside, r.tail, j.takeLoans())
 	} else if r.head != nil {
-		backlog = c.out.Add(r.head, nil)
+		backlog = c.out.Add(r.head, r.tail)
 	}
 	if size := int64(max(r.size(), budget.Small)); size != c.lastReply.Load() {
 		c.lastReply.Store(size)

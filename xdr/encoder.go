@@ -29,6 +29,7 @@ func (e *Encoder) Reset(dst []byte) { *e = Encoder{buf: dst} }
 // Bytes returns the slice given to Reset, with all that was appended since.
 func (e *Encoder) Bytes() []byte {
 	if e.aside != nil {
+		e.grow(len(e.aside))
 		e.buf = slices.Insert(e.buf, e.asideAt, e.aside...)
 		e.aside = nil
 	}
@@ -41,7 +42,8 @@ func (e *Encoder) Len() int { return len(e.buf) + len(e.aside) }
 // SetAside is for transports, and lasts until the next Reset. It lets e leave one opaque
 // or string of 16 KiB or more out of its buffer: see [Encoder.Parts]. If borrowed is not
 // nil, that is data which lies within borrowed, and it is not copied. Otherwise it is the
-// first such data, and it is appended to the empty slice that allocate returns.
+// first such data, and it is appended to the empty slice that allocate returns. A buffer
+// that grows past 16 KiB gets its memory from allocate too.
 func (e *Encoder) SetAside(borrowed []byte, allocate func(n int) []byte) {
 	e.borrowed, e.allocate = borrowed, allocate
 }
@@ -121,13 +123,22 @@ func (e *Encoder) String(s string, bound uint32) {
 	}
 	at, size := len(e.buf), 4+len(s)+padding(len(s))
 	if size > cap(e.buf)-at {
-		e.buf = slices.Grow(e.buf, size)
+		e.grow(size)
 	}
 	e.buf = e.buf[:at+size]
 	b := e.buf[at:]
 	binary.BigEndian.PutUint32(b[size-4:], 0) // the padding, under what follows
 	binary.BigEndian.PutUint32(b, uint32(len(s)))
 	copy(b[4:], s)
+}
+
+// grow makes room for n more bytes.
+func (e *Encoder) grow(n int) {
+	size := len(e.buf) + n
+	if e.allocate != nil && size >= minAside && size > cap(e.buf) {
+		e.buf = append(e.allocate(max(size, 2*len(e.buf))), e.buf...)
+	}
+	e.buf = slices.Grow(e.buf, n)
 }
 
 func (e *Encoder) setAside(s string) bool {
