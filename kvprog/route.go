@@ -17,7 +17,7 @@ type route struct {
 
 	current   atomic.Int32 // the node that gave the last answer
 	reached   atomic.Bool  // whether any node has ever answered
-	latency   atomic.Int64 // of the slowest recent call that a node served
+	slowest   atomic.Pointer[slowCall]
 	retries   atomic.Uint64
 	failovers atomic.Uint64
 }
@@ -35,15 +35,30 @@ func (n node) client(large bool) *oncrpc.Client {
 	return n.usual
 }
 
-// noteLatency rises at once, and falls by an eighth with each call.
+// A slowCall is one that a node served, but took over a third of the failover time for.
+type slowCall struct {
+	took  time.Duration
+	ended time.Time
+}
+
+// latency is what the call took, halved for every five seconds since. It is 0 for nil.
+func (c *slowCall) latency() time.Duration {
+	if c == nil {
+		return 0
+	}
+	return c.took >> (time.Since(c.ended) / (5 * time.Second))
+}
+
 func (r *route) noteLatency(took time.Duration) {
-	r.latency.Store(max(int64(took), r.latency.Load()/8*7))
+	if took > r.failover/3 && took > r.slowest.Load().latency() {
+		r.slowest.Store(&slowCall{took, time.Now()})
+	}
 }
 
 // patience is how long a node may be silent before the next is tried as well. It
 // grows while the cluster is slow, when copies would only make it slower.
 func (r *route) patience() time.Duration {
-	return min(max(r.failover, 3*time.Duration(r.latency.Load())), 8*r.failover)
+	return min(max(r.failover, 3*r.slowest.Load().latency()), 8*r.failover)
 }
 
 func (r *route) prefer(node int) {
