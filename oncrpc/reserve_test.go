@@ -86,11 +86,15 @@ func TestCallsThatWaitForRoomAreNeitherRefusedNorLost(t *testing.T) {
 				for range 19 {
 					time.Sleep(500 * time.Millisecond)
 					p.expect(1)
-					if held := r.Stats().Buffered; held > 6<<20 {
-						t.Errorf("the server holds %d bytes", held)
-					}
 				}
 			})
+		}
+		for range 100 {
+			time.Sleep(100 * time.Millisecond)
+			synctest.Wait() // a reply that is being queued counts twice for a moment
+			if held := r.Stats().Buffered; held > 6<<20 {
+				t.Errorf("the server holds %d bytes", held)
+			}
 		}
 		clients.Wait()
 	})
