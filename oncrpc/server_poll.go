@@ -12,9 +12,9 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc/internal/stream"
 )
 
-// slotSize is no power of two, so that a batch's buffers do not all fall into the same few
+// bufferStride is no power of two, so that a batch's buffers do not all fall into the same few
 // sets of the CPU's cache.
-const slotSize = stream.ReadSize + 192
+const bufferStride = stream.ReadSize + 192
 
 // A poller is the source of many connections. It reads all that are ready, lets their calls
 // run, and then writes all the replies. Against a goroutine for each, it saves a failed
@@ -27,7 +27,7 @@ type poller struct {
 
 	// These belong to the reader.
 	spinner poll.Spinner
-	slots   [poll.MaxBatch][]byte
+	buffers [poll.MaxBatch][]byte
 	batch   batch
 	inputs  []input
 	readAt  time.Time
@@ -106,24 +106,62 @@ func (c *Conn) leavePoller() {
 func (p *poller) read() ([]input, time.Time) {
 	for {
 		p.endBatch()
-		if !p.wait() {
+		if !p.spin() && !p.sleep() {
 			p.batcher.Close()
 			p.set.Close()
 			return nil, time.Time{}
 		}
-		p.readBatch()
 		if len(p.inputs) > 0 {
 			return p.inputs, p.readAt
 		}
 	}
 }
 
-// wait finds connections with input, and reports false at a shutdown.
-func (p *poller) wait() bool {
-	s, b := p.server, &p.batch
-	if s.isDraining() || !s.spin(&p.spinner, p.set.Try) && p.set.Wait() != nil {
+// spin polls for a moment, and reports whether it read a batch. A poller's only connection
+// is polled by reading it, which saves a system call for each message.
+func (p *poller) spin() bool {
+	s := p.server
+	if s.isDraining() {
 		return false
 	}
+	if c := p.onlyConn(); c != nil && c.beginRead(false) {
+		p.batch.conns = append(p.batch.conns, c)
+		if s.spin(&p.spinner, p.readBatch) {
+			return true
+		}
+		p.endBatch()
+		return false
+	}
+	if !s.spin(&p.spinner, p.set.Try) {
+		return false
+	}
+	p.readReady()
+	return true
+}
+
+// sleep waits for input and reads a batch. It reports false at a shutdown.
+func (p *poller) sleep() bool {
+	if p.server.isDraining() || p.set.Wait() != nil {
+		return false
+	}
+	p.readReady()
+	return true
+}
+
+func (p *poller) onlyConn() *Conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.conns) == 1 {
+		for _, c := range p.conns {
+			return c
+		}
+	}
+	return nil
+}
+
+// readReady reads the connections that epoll has reported.
+func (p *poller) readReady() {
+	b := &p.batch
 	p.mu.Lock()
 	for _, id := range p.set.Ready() {
 		if c := p.conns[id]; c != nil {
@@ -131,14 +169,14 @@ func (p *poller) wait() bool {
 		}
 	}
 	p.mu.Unlock()
-	b.conns = slices.DeleteFunc(b.conns, func(c *Conn) bool { return !c.beginRead() })
-	return true
+	b.conns = slices.DeleteFunc(b.conns, func(c *Conn) bool { return !c.beginRead(true) })
+	p.readBatch()
 }
 
-// beginRead takes the inbox of a connection that the poller has found ready.
-func (c *Conn) beginRead() bool {
+// beginRead takes a connection's inbox for the poller, if it is free.
+func (c *Conn) beginRead(reported bool) bool {
 	c.mu.Lock()
-	hungUp := c.paused // nothing else is reported then
+	hungUp := reported && c.paused // epoll reports nothing else then
 	ok := !c.reading && !c.ended
 	c.reading = c.reading || ok
 	c.mu.Unlock()
@@ -148,13 +186,14 @@ func (c *Conn) beginRead() bool {
 	return ok
 }
 
-func (p *poller) readBatch() {
+// readBatch reports whether any connection of the batch had input, or has ended.
+func (p *poller) readBatch() (news bool) {
 	b := &p.batch
 	for i, c := range b.conns {
-		if p.slots[i] == nil {
-			p.slots[i] = make([]byte, stream.ReadSize, slotSize)
+		if p.buffers[i] == nil {
+			p.buffers[i] = make([]byte, stream.ReadSize, bufferStride)
 		}
-		b.transfers = append(b.transfers, poll.Transfer{Stream: c.raw, Buf: c.inbox.Buffer(p.slots[i])})
+		b.transfers = append(b.transfers, poll.Transfer{Stream: c.raw, Buf: c.inbox.Buffer(p.buffers[i])})
 	}
 	p.batcher.Read(b.transfers)
 	p.readAt = time.Now()
@@ -164,8 +203,10 @@ func (p *poller) readBatch() {
 		} else if t.Err != nil {
 			b.conns[i].endInput(t.Err)
 		}
+		news = news || t.N > 0 || t.Err != nil
 	}
 	b.transfers = emptied(b.transfers)
+	return news
 }
 
 // setPaused is called with c.mu held.
