@@ -123,7 +123,9 @@ func (c *Client) Call(ctx context.Context, proc Proc, args func(*xdr.Encoder), r
 // Do is a new call, even with a Request that has been used before.
 func (c *Client) Do(ctx context.Context, r *Request) error {
 	c.started.Add(1)
-	r.XID, r.Sends, r.Results = 0, 0, nil
+	r.XID = 0
+	r.Sends = 0
+	r.Results = nil
 	return c.send(ctx, r)
 }
 

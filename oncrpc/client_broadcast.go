@@ -30,14 +30,16 @@ func (d *Dialer) Broadcast(ctx context.Context, address string, r *Request, each
 	options.AnySource = true
 	c := options.NewClient("udp", address)
 	defer c.Close()
-	r.XID, r.Results = 0, nil
+	r.XID = 0
+	r.Results = nil
 	var p pending
 	if err := c.register(&p, &Request{Proc: r.Proc, Args: r.Args, Cred: r.Cred, Resend: r.Resend, OneWay: r.OneWay}); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
 	args, _ := p.encode() // only a Signer can fail
 	message := append(p.header.Bytes(), args...)
-	r.XID, r.Sends = p.XID, 0
+	r.XID = p.XID
+	r.Sends = 0
 
 	conn, addresses, err := c.dialUDP(ctx, nil)
 	if err != nil {

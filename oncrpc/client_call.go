@@ -86,8 +86,12 @@ func (c *Client) roundTrip(ctx context.Context, r *Request) error {
 // register gives a request its XID, and a place among the calls that wait for replies.
 func (c *Client) register(p *pending, r *Request) (err error) {
 	p.Request = r
-	p.sends, p.refusals, p.breaks, p.strikes = 0, 0, 0, 0
-	p.outcome, p.rejected = nil, nil
+	p.sends = 0
+	p.refusals = 0
+	p.breaks = 0
+	p.strikes = 0
+	p.outcome = nil
+	p.rejected = nil
 	p.cred = c.cred
 	if r.Cred != nil {
 		p.cred, err = r.Cred.encode()

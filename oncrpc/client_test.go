@@ -209,7 +209,8 @@ func TestAServerThatDoesNotReadCannotHoldACaller(t *testing.T) {
 	for range 100 {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Millisecond)
 		_, err := echo(ctx, c, procEcho, large)
-		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("got %v", err)
 		}
 	}

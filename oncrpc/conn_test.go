@@ -132,7 +132,8 @@ func TestACallbackFailsPastTheReadAheadBound(t *testing.T) {
 		for range 4 { // one waits in Detach, and three are held
 			p.write(ahead)
 		}
-		if synctest.Wait(); len(failures) > 0 {
+		synctest.Wait()
+		if len(failures) > 0 {
 			t.Fatalf("below the bound: %v", <-failures)
 		}
 		p.write(ahead)
@@ -195,7 +196,8 @@ func TestLentResultsAreSentInPlaceAndThenFreed(t *testing.T) {
 		p := r.listenOnPipes()()
 		expectFreed := func(want int32) {
 			t.Helper()
-			if synctest.Wait(); freed.Load() != want {
+			synctest.Wait()
+			if freed.Load() != want {
 				t.Fatalf("freed %d times, want %d", freed.Load(), want)
 			}
 		}
@@ -256,7 +258,8 @@ func TestAClientOverAPipe(t *testing.T) {
 		if err := <-expectEcho(t.Context(), stays, ""); !errors.Is(err, oncrpc.ErrNotSent) || !errors.Is(err, io.EOF) {
 			t.Errorf("without redials got %v", err)
 		}
-		if synctest.Wait(); len(causes) != 1 || !errors.Is(<-causes, io.EOF) {
+		synctest.Wait()
+		if len(causes) != 1 || !errors.Is(<-causes, io.EOF) {
 			t.Error("the one redial was not reported with its cause")
 		}
 	})

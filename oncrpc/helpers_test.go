@@ -195,7 +195,8 @@ func (p *peer) next() ([]byte, error) {
 	}
 	for {
 		record, rest, err := p.records.Next(p.unread)
-		if p.unread = rest; record != nil || err != nil {
+		p.unread = rest
+		if record != nil || err != nil {
 			return bytes.Clone(record), err
 		}
 		n, err := p.Read(p.buf)

@@ -72,7 +72,8 @@ func TestAStreamWaitsForRoomAndLosesNothing(t *testing.T) {
 				peers = append(peers, dial())
 				peers[len(peers)-1].send(message(1, procBlock, opaque("")))
 			}
-			if time.Sleep(time.Hour); len(r.entered) != 4 {
+			time.Sleep(time.Hour)
+			if len(r.entered) != 4 {
 				t.Errorf("%d calls run", len(r.entered))
 			}
 			r.open()
@@ -165,7 +166,8 @@ func TestLargeRepliesWaitForAClientThatReads(t *testing.T) {
 			time.Sleep(100 * time.Millisecond)
 			reading.expect(1)
 		}
-		if synctest.Wait(); r.Stats().Conns != 1 {
+		synctest.Wait()
+		if r.Stats().Conns != 1 {
 			t.Error("the client that never read is still waited for")
 		}
 	})
@@ -178,7 +180,8 @@ func TestOneConnectionGetsAQuarterOfTheCalls(t *testing.T) {
 		p := r.dial(network)
 		p.send(slices.Repeat([][]byte{message(1, procBlock, opaque(""))}, 100)...)
 		eventually(t, "four calls run", func() bool { return len(r.entered) >= 4 })
-		if r.dial(network).ping(); len(r.entered) != 4 {
+		r.dial(network).ping()
+		if len(r.entered) != 4 {
 			t.Errorf("%d calls run", len(r.entered))
 		}
 		r.open()
@@ -284,7 +287,8 @@ func TestAReaderKeepsNoMemoryOfLongReplies(t *testing.T) {
 			p.send(slices.Repeat([][]byte{message(1, procZeros, word(1<<20))}, 3)...)
 			p.expect(1) // the second is then made by the reader of held calls, and the third waits
 		}
-		if synctest.Wait(); inUse()-before > 70<<20 {
+		synctest.Wait()
+		if inUse()-before > 70<<20 {
 			t.Errorf("40 replies of 1 MiB take %d MiB", (inUse()-before)>>20)
 		}
 	})
@@ -307,11 +311,13 @@ func TestAnnouncedRecordsCostNothing(t *testing.T) {
 func closesAt(t *testing.T, r *rig, d time.Duration) {
 	t.Helper()
 	time.Sleep(d - time.Millisecond)
-	if synctest.Wait(); r.Stats().Conns != 1 {
+	synctest.Wait()
+	if r.Stats().Conns != 1 {
 		t.Fatalf("closed before %v", d)
 	}
 	time.Sleep(time.Millisecond)
-	if synctest.Wait(); r.Stats().Conns != 0 {
+	synctest.Wait()
+	if r.Stats().Conns != 0 {
 		t.Fatalf("still open after %v", d)
 	}
 }

@@ -126,7 +126,8 @@ func TestALargeEchoAllocatesLittle(t *testing.T) {
 		}
 		runtime.ReadMemStats(&after)
 		n := (after.TotalAlloc - before.TotalAlloc) / calls
-		if t.Logf("%d bytes a call", n); n >= 64<<10 {
+		t.Logf("%d bytes a call", n)
+		if n >= 64<<10 {
 			t.Error("that is too many")
 		}
 	})

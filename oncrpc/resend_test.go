@@ -160,7 +160,8 @@ func TestAOneWayCallEndsWhenItIsWritten(t *testing.T) {
 		c, servers := pipeClient(t, oncrpc.Dialer{Retransmit: time.Second})
 		done := inBackground(func() error { return c.Do(t.Context(), &oncrpc.Request{Proc: proc(procEcho), OneWay: true}) })
 		server := <-servers
-		if synctest.Wait(); len(done) > 0 {
+		synctest.Wait()
+		if len(done) > 0 {
 			t.Error("it ended before it was written")
 		}
 		if copies := arrivals(server); len(copies) != 1 {

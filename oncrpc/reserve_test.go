@@ -24,7 +24,8 @@ func TestReserveMakesNoMoreThanTheClientTakes(t *testing.T) {
 		p := askFor(r.listenOnPipes()(), 50, 1<<20)
 		r.open()
 		for taken := range 50 {
-			if synctest.Wait(); len(r.entered) != taken+1 {
+			synctest.Wait()
+			if len(r.entered) != taken+1 {
 				t.Fatalf("%d replies were made and %d taken; %+v", len(r.entered), taken, r.Stats())
 			}
 			p.expect(1)
@@ -67,7 +68,8 @@ func TestASecondReserveReplacesTheFirst(t *testing.T) {
 		p := r.listenOnPipes()()
 		p.send(messageTo(3, 1, procNull, nil))
 		p.expect(1)
-		if synctest.Wait(); r.Stats() != (oncrpc.ServerStats{Conns: 1}) {
+		synctest.Wait()
+		if r.Stats() != (oncrpc.ServerStats{Conns: 1}) {
 			t.Errorf("the server is left with %+v", r.Stats())
 		}
 	})

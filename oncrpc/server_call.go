@@ -67,7 +67,8 @@ var jobs = sync.Pool{New: func() any { return new(job) }}
 
 func (s *Server) newJob(r reader) *job {
 	j := jobs.Get().(*job)
-	j.server, j.reader = s, r
+	j.server = s
+	j.reader = r
 	if j.allocate == nil {
 		j.allocate = j.borrow
 	}
@@ -77,22 +78,31 @@ func (s *Server) newJob(r reader) *job {
 // trim lets go of the last call, and of buffers that have grown large. A job is trimmed
 // before it waits for its next call.
 func (j *job) trim() {
-	j.Call, j.header, j.message, j.auth = Call{}, wire.Call{}, nil, CallAuth{}
+	j.Call = Call{}
+	j.header = wire.Call{}
+	j.message = nil
+	j.auth = CallAuth{}
 	if cap(j.buf)+cap(j.out)+cap(j.spare) > maxKept {
-		j.buf, j.out, j.spare = nil, nil, nil
+		j.buf = nil
+		j.out = nil
+		j.spare = nil
 	}
 }
 
 func (j *job) release() {
 	j.trim()
-	j.server, j.reader, j.conn, j.packets = nil, nil, nil, nil
+	j.server = nil
+	j.reader = nil
+	j.conn = nil
+	j.packets = nil
 	jobs.Put(j)
 }
 
 // run answers a message from j.Peer. If the call detached, the reader has moved to another
 // goroutine, and the caller must return without touching either.
 func (j *job) run(message []byte, owned bool) (detached bool) {
-	j.message, j.owned = message, owned
+	j.message = message
+	j.owned = owned
 	j.startTLS = false
 	if !owned {
 		j.buf = append(j.buf[:0], message...)
@@ -354,7 +364,8 @@ func (j *job) conclude(err error) (detached bool) {
 func (j *job) freeMessage() {
 	if j.owned {
 		bufpool.Put(j.message)
-		j.message, j.header = nil, wire.Call{}
+		j.message = nil
+		j.header = wire.Call{}
 		j.Args.Reset(nil)
 	}
 }

@@ -135,7 +135,8 @@ func (s *Server) newConn(socket, over net.Conn) *Conn {
 	c.activeAt = time.Now()
 	c.account = s.budget.Open(c.evict)
 	c.inbox.Init(s.limits.recordSize)
-	c.out.Write, c.out.Changed = c.write, c.wrote
+	c.out.Write = c.write
+	c.out.Changed = c.wrote
 	if c.raw != nil {
 		c.out.Try = c.raw.TryWrite
 		c.raw.LimitUnsent(maxBacklog)
@@ -216,7 +217,8 @@ func (s *soleSource) read() ([]input, time.Time) {
 		n, err := c.stream.Read(buf)
 		if n > 0 {
 			s.batch[0] = input{c, buf[:n]}
-			s.last, s.readAt = n, time.Now()
+			s.last = n
+			s.readAt = time.Now()
 			return s.batch[:], s.readAt
 		}
 		if err != nil {

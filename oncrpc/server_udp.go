@@ -120,7 +120,8 @@ func (r *packetReader) run() {
 	p, s := r.socket, r.socket.server
 	defer p.busy.Done()
 	if r.in == nil {
-		r.in, r.out = p.NewReader(), p.NewWriter()
+		r.in = p.NewReader()
+		r.out = p.NewWriter()
 	}
 	j := s.newJob(r)
 	j.packets = p

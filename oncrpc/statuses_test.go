@@ -48,7 +48,8 @@ func TestServerWritesTheRFCsBytes(t *testing.T) {
 	each(t, networks, func(t *testing.T, network string, s *oncrpc.Server) {
 		p := start(t, s).dial(network)
 		for _, v := range vectors(t) {
-			if p.send(v.call); v.reply == nil {
+			p.send(v.call)
+			if v.reply == nil {
 				p.ping()
 			} else if got := p.receive(); !bytes.Equal(got, v.reply) {
 				t.Errorf("%s:\n got %x\nwant %x", v.name, got, v.reply)
@@ -69,7 +70,8 @@ func TestClientReadsTheRFCsBytes(t *testing.T) {
 
 		got := "SUCCESS"
 		if refusal, ok := errors.AsType[*oncrpc.Error](<-done); ok {
-			if got = refusal.Status.String(); refusal.Status == oncrpc.AuthError {
+			got = refusal.Status.String()
+			if refusal.Status == oncrpc.AuthError {
 				got = refusal.Auth.String()
 			}
 			if strings.Contains(got, "MISMATCH") && (refusal.Low != 2 || refusal.High != uint32(v.reply[len(v.reply)-1])) {

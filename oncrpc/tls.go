@@ -24,7 +24,8 @@ const (
 // forRPC returns a copy of config that keeps to RFC 9289 §5.
 func forRPC(config *tls.Config) *tls.Config {
 	config = config.Clone()
-	config.MinVersion, config.NextProtos = tls.VersionTLS13, []string{alpn}
+	config.MinVersion = tls.VersionTLS13
+	config.NextProtos = []string{alpn}
 	return config
 }
 

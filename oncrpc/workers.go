@@ -26,7 +26,9 @@ type workers struct {
 }
 
 func (w *workers) init(busy *sync.WaitGroup, stop <-chan struct{}) {
-	w.busy, w.stop, w.next = busy, stop, make(chan reader)
+	w.busy = busy
+	w.stop = stop
+	w.next = make(chan reader)
 }
 
 func (w *workers) start(r reader) {

@@ -176,7 +176,8 @@ func (d *Decoder) spend(bytes uint64) bool {
 	if budget == 0 {
 		budget = baseBudget + budgetPerByte*uint64(len(d.buf))
 	}
-	if d.spent += bytes; d.spent > budget {
+	d.spent += bytes
+	if d.spent > budget {
 		d.Fail(ErrBudget)
 	}
 	return d.err == nil

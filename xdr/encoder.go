@@ -45,7 +45,8 @@ func (e *Encoder) Len() int { return len(e.buf) + len(e.aside) }
 // first such data, and it is appended to the empty slice that allocate returns. A buffer
 // that grows past 16 KiB gets its memory from allocate too.
 func (e *Encoder) SetAside(borrowed []byte, allocate func(n int) []byte) {
-	e.borrowed, e.allocate = borrowed, allocate
+	e.borrowed = borrowed
+	e.allocate = allocate
 }
 
 // Parts returns [Encoder.Bytes] without copying what was set aside: it belongs between

@@ -22,7 +22,8 @@ func agree[T any](t *testing.T, name string, values *rapid.Generator[T], write f
 				t.Fatal(err)
 			}
 			var e xdr.Encoder
-			if write(&e, want); e.Err() != nil || !bytes.Equal(e.Bytes(), theirs.Bytes()) {
+			write(&e, want)
+			if e.Err() != nil || !bytes.Equal(e.Bytes(), theirs.Bytes()) {
 				t.Fatalf("seed %d: wrote %x, %v; go-xdr wrote %x", seed, e.Bytes(), e.Err(), theirs.Bytes())
 			}
 			var d xdr.Decoder

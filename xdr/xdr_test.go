@@ -66,7 +66,8 @@ func TestDecoderRefusesBeforeItAllocates(t *testing.T) {
 		"budget is enough": {"", func(d *xdr.Decoder) { d.SetBudget(12); d.Reserve(6); d.Reserve(6) }, nil},
 	} {
 		d := decoderOf(t, c.input)
-		if c.read(d); !errors.Is(d.Err(), c.want) {
+		c.read(d)
+		if !errors.Is(d.Err(), c.want) {
 			t.Errorf("%s: got %v, want %v", name, d.Err(), c.want)
 		}
 	}
@@ -74,7 +75,8 @@ func TestDecoderRefusesBeforeItAllocates(t *testing.T) {
 
 func TestTheFirstErrorSticks(t *testing.T) {
 	d := decoderOf(t, "00000007 00000001 00000001")
-	if d.Bool(); d.Uint32() != 0 || d.Count(9, 0, 1) != 0 || d.Reserve(1) || d.Enter() || !errors.Is(d.Err(), xdr.ErrValue) {
+	d.Bool()
+	if d.Uint32() != 0 || d.Count(9, 0, 1) != 0 || d.Reserve(1) || d.Enter() || !errors.Is(d.Err(), xdr.ErrValue) {
 		t.Errorf("the decoder went on after %v", d.Err())
 	}
 	for name, write := range map[string]func(*xdr.Encoder){
@@ -84,7 +86,8 @@ func TestTheFirstErrorSticks(t *testing.T) {
 	} {
 		var e xdr.Encoder
 		write(&e)
-		if e.Fail(xdr.ErrValue); !errors.Is(e.Err(), xdr.ErrBound) {
+		e.Fail(xdr.ErrValue)
+		if !errors.Is(e.Err(), xdr.ErrBound) {
 			t.Errorf("a long %s gave %v", name, e.Err())
 		}
 	}
@@ -145,7 +148,8 @@ func FuzzDecoder(f *testing.F) {
 				e.String(d.String(bound), bound)
 			case 5:
 				n := d.Count(bound, 4, 8)
-				if e.Count(n, bound); 4*n > len(d.Rest()) {
+				e.Count(n, bound)
+				if 4*n > len(d.Rest()) {
 					t.Fatalf("%d elements in %d bytes", n, len(d.Rest()))
 				}
 			}

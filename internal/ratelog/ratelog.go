@@ -68,7 +68,8 @@ func (l *limiter) allow(message string) (suppressed int, ok bool) {
 	defer l.mu.Unlock()
 	k := l.kinds[message]
 	if k == nil {
-		if k = &l.other; len(l.kinds) < maxKinds {
+		k = &l.other
+		if len(l.kinds) < maxKinds {
 			k = new(kind)
 			l.kinds[message] = k
 		}

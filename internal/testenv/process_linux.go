@@ -53,7 +53,8 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	log, err := os.Create(p.log)
 	Check(t, err)
 	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	cmd.Stderr = log
 	Check(t, cmd.Start())
 	go func() {
 		cmd.Wait()

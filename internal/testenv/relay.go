@@ -82,7 +82,8 @@ func NewRelay(t testing.TB, target string) *Relay {
 func (r *Relay) Hold(calls, replies bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.calls, r.replies = calls, replies
+	r.calls = calls
+	r.replies = replies
 	r.changed.Broadcast()
 }
 

@@ -82,9 +82,11 @@ func Hapax(t testing.TB) string {
 		// "go run" would link into a directory that it then removes; "go tool" keeps the
 		// program in the build cache, so that all the packages' tests share one link.
 		build := exec.Command("go", "tool", "-n", "hapax")
-		build.Dir, build.Stderr = root, os.Stderr
+		build.Dir = root
+		build.Stderr = os.Stderr
 		out, err := build.Output()
-		binary.path, binary.err = strings.TrimSpace(string(out)), err
+		binary.path = strings.TrimSpace(string(out))
+		binary.err = err
 	})
 	if binary.err != nil {
 		t.Fatalf("building hapax: %v", binary.err)

@@ -109,11 +109,16 @@ func (c *Call) Parse(msg []byte) (err error) {
 	}
 	c.XID = word(msg, 0)
 	if word(msg, 2) != Version {
-		c.Program, c.Version, c.Procedure = 0, 0, 0
+		c.Program = 0
+		c.Version = 0
+		c.Procedure = 0
 		return ErrVersion
 	}
-	c.Program, c.Version, c.Procedure = word(msg, 3), word(msg, 4), word(msg, 5)
-	if msg, err = c.Cred.parse(msg[24:], ErrCredential); err != nil {
+	c.Program = word(msg, 3)
+	c.Version = word(msg, 4)
+	c.Procedure = word(msg, 5)
+	msg, err = c.Cred.parse(msg[24:], ErrCredential)
+	if err != nil {
 		return err
 	}
 	c.Args, err = c.Verf.parse(msg, ErrVerifier)
@@ -179,9 +184,12 @@ func ParseReply(msg []byte) (r Reply, err error) {
 	case len(msg) < 12:
 		return r, ErrShort
 	}
-	r.XID, r.Denied, msg = word(msg, 0), word(msg, 2) == denied, msg[12:]
+	r.XID = word(msg, 0)
+	r.Denied = word(msg, 2) == denied
+	msg = msg[12:]
 	if !r.Denied {
-		if msg, err = r.Verf.parse(msg, ErrVerifier); err != nil {
+		msg, err = r.Verf.parse(msg, ErrVerifier)
+		if err != nil {
 			return r, err
 		}
 	}
@@ -192,7 +200,8 @@ func ParseReply(msg []byte) (r Reply, err error) {
 	case r.OK():
 		r.Results = d.Rest()
 	case r.hasVersions():
-		r.Low, r.High = d.Uint32(), d.Uint32()
+		r.Low = d.Uint32()
+		r.High = d.Uint32()
 	case r.Denied && r.Status == AuthError:
 		r.Auth = d.Uint32()
 	case r.Denied:

@@ -18,7 +18,8 @@ func split(stream []byte, piece, limit int) (records [][]byte, err error) {
 	for data := range slices.Chunk(stream, piece) {
 		for len(data) > 0 {
 			var record []byte
-			if record, data, err = s.Next(data); err != nil {
+			record, data, err = s.Next(data)
+			if err != nil {
 				return records, err
 			}
 			if record != nil {
@@ -68,7 +69,8 @@ func TestTheLimitIsOnTheSumOfFragments(t *testing.T) {
 
 func TestMemoryFollowsTheBytesReceived(t *testing.T) {
 	s := Splitter{Max: 2 << 20}
-	if s.Next(AppendRecord(nil, make([]byte, 2<<20))[:104]); !s.Begun() || len(s.Buffered()) != 100 || cap(s.Buffered()) > 200 {
+	s.Next(AppendRecord(nil, make([]byte, 2<<20))[:104])
+	if !s.Begun() || len(s.Buffered()) != 100 || cap(s.Buffered()) > 200 {
 		t.Errorf("100 bytes hold %d", cap(s.Buffered()))
 	}
 }

@@ -310,7 +310,8 @@ func (b *Budget) evictStalled() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	b.checkAt, b.checkedAt = time.Time{}, now
+	b.checkAt = time.Time{}
+	b.checkedAt = now
 	longestFirst := func(x, y *Account) int { return b.stalls[x].Since.Compare(b.stalls[y].Since) }
 	for _, a := range slices.SortedFunc(maps.Keys(b.stalls), longestFirst) {
 		stall, stalled := b.stalls[a]

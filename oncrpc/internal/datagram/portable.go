@@ -29,8 +29,10 @@ func (r *portableReader) Try() bool { return false }
 
 func (r *portableReader) Wait() {
 	n, from, err := r.conn.ReadFrom(r.buf)
-	if r.err = err; err == nil {
-		r.batch[0].Data, r.batch[0].Peer = r.buf[:n], AddrPort(from)
+	r.err = err
+	if err == nil {
+		r.batch[0].Data = r.buf[:n]
+		r.batch[0].Peer = AddrPort(from)
 	}
 }
 
@@ -59,7 +61,8 @@ func (w *portableWriter) Add(m Message) {
 }
 
 func (w *portableWriter) Flush() (err error) {
-	err, w.err = w.err, nil
+	err = w.err
+	w.err = nil
 	return err
 }
 

@@ -29,7 +29,8 @@ type reader struct {
 
 func (s *socket) NewReader() Reader {
 	r := &reader{socket: s}
-	r.check, r.control = r.receive, func(fd uintptr) { r.receive(fd) }
+	r.check = r.receive
+	r.control = func(fd uintptr) { r.receive(fd) }
 	r.grow(firstSlots)
 	return r
 }
@@ -53,14 +54,16 @@ func (r *reader) rearm(i int) {
 
 func (r *reader) Try() bool {
 	if err := r.raw.Control(r.control); err != nil {
-		r.filled, r.err = 0, err
+		r.filled = 0
+		r.err = err
 	}
 	return r.filled > 0 || r.err != nil
 }
 
 func (r *reader) Wait() {
 	if err := r.raw.Read(r.check); err != nil {
-		r.filled, r.err = 0, err
+		r.filled = 0
+		r.err = err
 	}
 }
 
@@ -73,7 +76,8 @@ func (r *reader) receive(fd uintptr) bool {
 	// The call cannot block, so the scheduler need not hear of it.
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd,
 		uintptr(unsafe.Pointer(&r.headers)), uintptr(r.slots), unix.MSG_DONTWAIT, 0, 0)
-	r.filled, r.err = 0, nil
+	r.filled = 0
+	r.err = nil
 	if errno != 0 {
 		if errno != unix.EAGAIN && errno != unix.EINTR {
 			r.err = os.NewSyscallError("recvmmsg", errno)
@@ -83,7 +87,9 @@ func (r *reader) receive(fd uintptr) bool {
 	r.filled = int(n)
 	for i := range r.filled {
 		h, e, m := &r.headers[i], &r.envelopes[i], &r.messages[i]
-		m.Data, m.Peer, m.Local = unsafe.Slice(e.iov.Base, h.length), e.name.get(), r.local
+		m.Data = unsafe.Slice(e.iov.Base, h.length)
+		m.Peer = e.name.get()
+		m.Local = r.local
 		if r.wildcard {
 			m.Local = netip.AddrPortFrom(calledAddress(e.control[:h.Controllen], r.local.Addr()), r.local.Port())
 		}
@@ -97,7 +103,8 @@ func (r *reader) receive(fd uintptr) bool {
 func calledAddress(control []byte, called netip.Addr) netip.Addr {
 	for len(control) >= unix.SizeofCmsghdr {
 		h, body, rest, err := unix.ParseOneSocketControlMessage(control)
-		switch control = rest; {
+		control = rest
+		switch {
 		case err != nil:
 		case h.Level == unix.SOL_IP && h.Type == unix.IP_PKTINFO && len(body) >= unix.SizeofInet4Pktinfo:
 			if own := netip.AddrFrom4([4]byte(body[4:])); !own.IsUnspecified() {

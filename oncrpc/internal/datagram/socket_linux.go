@@ -44,7 +44,8 @@ func (s *socket) configure(fd int, segment bool) error {
 	s.segment.Store(segment && unsupported == nil)
 
 	family, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
-	if s.ipv6 = family == unix.AF_INET6; err != nil || !s.wildcard {
+	s.ipv6 = family == unix.AF_INET6
+	if err != nil || !s.wildcard {
 		return err
 	}
 	if s.ipv6 {
@@ -109,7 +110,8 @@ func (a *sockaddr) set(to netip.AddrPort, ipv6 bool) uint32 {
 func appendControl[T any](h *unix.Msghdr, level, kind int32) *T {
 	size := int(unsafe.Sizeof(*new(T)))
 	header := (*unix.Cmsghdr)(unsafe.Add(unsafe.Pointer(h.Control), h.Controllen))
-	header.Level, header.Type = level, kind
+	header.Level = level
+	header.Type = kind
 	header.SetLen(unix.CmsgLen(size))
 	h.SetControllen(int(h.Controllen) + unix.CmsgSpace(size))
 	return (*T)(unsafe.Add(unsafe.Pointer(header), unix.CmsgLen(0)))

@@ -41,7 +41,8 @@ type writer struct {
 
 func (s *socket) NewWriter() Writer {
 	w := &writer{socket: s}
-	w.check, w.control = w.transmit, func(fd uintptr) { w.transmit(fd) }
+	w.check = w.transmit
+	w.control = func(fd uintptr) { w.transmit(fd) }
 	return w
 }
 
@@ -67,7 +68,8 @@ func (w *writer) Flush() (err error) {
 	if len(w.runs) > 0 {
 		w.send()
 	}
-	err, w.err = w.err, nil
+	err = w.err
+	w.err = nil
 	return err
 }
 
@@ -84,7 +86,8 @@ func (w *writer) send() {
 	if err != nil {
 		w.err = err
 	}
-	w.buf, w.runs = w.buf[:0], w.runs[:0]
+	w.buf = w.buf[:0]
+	w.runs = w.runs[:0]
 }
 
 // address fills in the i-th header for r.

@@ -35,7 +35,8 @@ func (b *Batcher) Write(transfers []Transfer) { b.do(transfers, true) }
 func (b *Batcher) do(transfers []Transfer, write bool) {
 	if len(transfers) >= minRing && b.mu.TryLock() {
 		if !b.tried {
-			b.ring, b.tried = newRing(), true
+			b.ring = newRing()
+			b.tried = true
 		}
 		if b.ring != nil {
 			b.ring.do(transfers, write)
@@ -60,5 +61,6 @@ func (b *Batcher) Close() {
 	if b.ring != nil {
 		b.ring.close()
 	}
-	b.ring, b.tried = nil, true
+	b.ring = nil
+	b.tried = true
 }

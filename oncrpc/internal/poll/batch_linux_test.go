@@ -18,10 +18,12 @@ func TestABatchGivesEachStreamItsOwnOutcome(t *testing.T) {
 	defer l.Close()
 	var near, far [MaxBatch]net.Conn
 	for i := range near {
-		if near[i], err = net.Dial("unix", l.Addr().String()); err != nil {
+		near[i], err = net.Dial("unix", l.Addr().String())
+		if err != nil {
 			t.Fatal(err)
 		}
-		if far[i], err = l.Accept(); err != nil {
+		far[i], err = l.Accept()
+		if err != nil {
 			t.Fatal(err)
 		}
 		defer near[i].Close()

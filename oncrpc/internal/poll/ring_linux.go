@@ -108,7 +108,8 @@ func newRing() *ring {
 
 // do makes the transfers, and marks those that it made as done.
 func (r *ring) do(transfers []Transfer, write bool) {
-	r.transfers, r.next = transfers, 0
+	r.transfers = transfers
+	r.next = 0
 	r.op = opRecv
 	if write {
 		r.op = opSend

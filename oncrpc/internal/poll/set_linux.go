@@ -40,7 +40,8 @@ func NewSet() (*Set, error) {
 		s.Close()
 		return nil, err
 	}
-	s.check, s.control = s.collect, func(fd uintptr) { s.collect(fd) }
+	s.check = s.collect
+	s.control = func(fd uintptr) { s.collect(fd) }
 	return s, nil
 }
 

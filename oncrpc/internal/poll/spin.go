@@ -37,7 +37,8 @@ func (s *Spinner) Spin(try func() bool) bool {
 	}
 	began := time.Since(epoch)
 	if s.resting > 0 || began-s.slept > maxAwake {
-		s.resting, s.slept = max(s.resting-1, 0), began
+		s.resting = max(s.resting-1, 0)
+		s.slept = began
 		return false
 	}
 	// The count ends the loop under testing/synctest, whose clock stands still.
@@ -51,6 +52,7 @@ func (s *Spinner) Spin(try func() bool) bool {
 		}
 	}
 	s.rest = min(2*s.rest+1, maxRest)
-	s.resting, s.slept = s.rest, began
+	s.resting = s.rest
+	s.slept = began
 	return false
 }

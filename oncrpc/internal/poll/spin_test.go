@@ -10,7 +10,8 @@ func spins(s *Spinner, n int) (spun int) {
 	for range n {
 		tries := 0
 		s.slept = time.Since(epoch) + time.Hour // never due for a sleep
-		if s.Spin(func() bool { tries++; return false }); tries > 1 {
+		s.Spin(func() bool { tries++; return false })
+		if tries > 1 {
 			spun++
 		}
 	}

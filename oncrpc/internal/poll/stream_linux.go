@@ -82,7 +82,8 @@ func (t *transfer) init(name string, trap uintptr) {
 }
 
 func (t *transfer) do(raw syscall.RawConn, b []byte, flags uintptr) (int, error) {
-	t.buf, t.flags = b, flags
+	t.buf = b
+	t.flags = flags
 	err := raw.Control(t.call)
 	t.buf = nil
 	if err != nil {

@@ -52,7 +52,8 @@ func (in *Inbox) Next(data []byte) (record []byte, owned bool, rest []byte, err 
 	record, rest, err = in.Splitter.Next(data)
 	if record != nil {
 		owned = in.pooled
-		in.pooled, in.granted = false, 0
+		in.pooled = false
+		in.granted = 0
 		in.Restart()
 	}
 	return record, owned, rest, err
@@ -107,7 +108,8 @@ func (in *Inbox) Restart() { in.partial.Began = time.Time{} }
 // Discard frees the unfinished record.
 func (in *Inbox) Discard() {
 	bufpool.Put(in.Buffered())
-	in.pooled, in.granted = false, 0
+	in.pooled = false
+	in.granted = 0
 	in.Reset()
 }
 

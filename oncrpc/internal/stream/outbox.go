@@ -181,7 +181,8 @@ func (o *Outbox) advance(n int, err error, waited bool) (b []byte, more bool) {
 		done = o.queue
 		o.queue = nil
 		o.state.Failed = true
-		o.state.Backlog, o.state.Memory = 0, 0
+		o.state.Backlog = 0
+		o.state.Memory = 0
 	} else if o.offset == len(o.queue[0].data) {
 		done = []chunk{o.queue[0]}
 		o.queue = slices.Delete(o.queue, 0, 1)
