@@ -91,9 +91,11 @@ func clusterCommand(cmd *cobra.Command, timeout time.Duration, done string, chan
 		if change == nil {
 			return showMembers(ctx, cmd.OutOrStdout(), c, asJSON)
 		}
-		if err := change(c, ctx, args[0]); errors.Is(err, kvprog.ErrUnknownOutcome) {
+		err = change(c, ctx, args[0])
+		if errors.Is(err, kvprog.ErrUnknownOutcome) {
 			return exitWith(exitUnknown, fmt.Errorf("the change is not finished (%w); see 'hapax cluster status', and run this again", err))
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		name, _, _ := cutNode(args[0])

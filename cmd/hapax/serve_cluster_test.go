@@ -26,8 +26,10 @@ func TestExposedClusterGetsAWarning(t *testing.T) {
 	} {
 		var log strings.Builder
 		s := &serve{nodes: []string{"a=127.0.0.1:7511", c.other}, out: io.Discard, log: slog.New(slog.NewTextHandler(&log, nil))}
-		s.store.Node, s.store.Cluster.TLS = "a", c.tls
-		if s.announceCluster(); strings.Contains(log.String(), "not loopback") != c.warned {
+		s.store.Node = "a"
+		s.store.Cluster.TLS = c.tls
+		s.announceCluster()
+		if strings.Contains(log.String(), "not loopback") != c.warned {
 			t.Errorf("%+v: the log has %q", c, log.String())
 		}
 	}

@@ -192,7 +192,12 @@ func (r *rig) startClients(recorder *history.Recorder) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for i, c := range configs {
-		c.History, c.Prefix, c.Keys, c.Rate, c.Seed, c.FirstClient = recorder, "k", 8, 60, *seed, 10*i
+		c.History = recorder
+		c.Prefix = "k"
+		c.Keys = 8
+		c.Rate = 60
+		c.Seed = *seed
+		c.FirstClient = 10 * i
 		running.Go(func() {
 			// A run fails only if it cannot begin, as when the first fault comes before it.
 			for _, err := load.Run(ctx, c); err != nil && ctx.Err() == nil; _, err = load.Run(ctx, c) {

@@ -15,7 +15,9 @@ import (
 func (r *rig) grow(name, address string, tls *tls.Config) *host {
 	r.admin.Addresses[name] = address
 	h := &host{rig: r, setup: r.hosts[0].setup}
-	h.setup.Name, h.setup.Dir, h.setup.Peers = name, r.TempDir(), Peers{maps.Clone(r.admin.Addresses), tls}
+	h.setup.Name = name
+	h.setup.Dir = r.TempDir()
+	h.setup.Peers = Peers{maps.Clone(r.admin.Addresses), tls}
 	r.Cleanup(h.stop)
 	h.start()
 	r.await("the node to be added", func() bool { return h.add() == nil }) // a report may be late on a busy machine

@@ -13,7 +13,7 @@ import (
 
 const (
 	changePause   = 100 * time.Millisecond // before the leader is asked again about a change
-	leaderTimeout = 10 * time.Second       // for there to be a leader, and for each of its answers
+	leaderTimeout = 10 * time.Second       // for there to be a leader, and for each of its replies
 )
 
 // A Status is a member, and what it says of itself.
@@ -45,9 +45,9 @@ func (p Peers) Status(ctx context.Context) ([]Status, error) {
 	return all, nil
 }
 
-// informant returns the leader's answer, or else the best informed.
-func (p Peers) informant(ctx context.Context) (*answer, error) {
-	listed := surveyOf(ctx, p.names(), func(ctx context.Context, name string) answer { return p.ask(ctx, p.Addresses[name]) })
+// informant returns the leader's reply, or else the best informed.
+func (p Peers) informant(ctx context.Context) (*reply, error) {
+	listed := surveyOf(ctx, p.names(), func(ctx context.Context, name string) reply { return p.ask(ctx, p.Addresses[name]) })
 	best := listed.best()
 	if best == nil {
 		problems := []error{errors.New("no node of a cluster answers")}

@@ -118,7 +118,7 @@ enum progress {
 	REFUSED = 2
 };
 
-/* The answer to a change of members. Asking twice does no harm. */
+/* The reply to a change of members. Asking twice does no harm. */
 struct ruling {
 	progress progress;
 	string   reason<>;

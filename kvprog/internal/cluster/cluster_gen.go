@@ -565,7 +565,7 @@ func (v Progress) SizeXDR() int {
 
 // Ruling is the struct ruling.
 //
-// The answer to a change of members. Asking twice does no harm.
+// The reply to a change of members. Asking twice does no harm.
 type Ruling struct {
 	Progress Progress
 	Reason   string

@@ -21,7 +21,8 @@ const (
 	// digestRest is how many times as long as a digest took that the next waits, at least.
 	digestRest = 100
 	// The pause between a node's requests for the others' digests doubles up to the last.
-	firstDigestPause, lastDigestPause = 50 * time.Millisecond, time.Minute
+	firstDigestPause = 50 * time.Millisecond
+	lastDigestPause  = time.Minute
 )
 
 type digests struct {

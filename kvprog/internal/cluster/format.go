@@ -26,7 +26,8 @@ const (
 	noticeFormat = 2 // the first that has notices
 
 	// How often a leader asks for the members' versions, before and after they agree.
-	upgradingInterval, upgradedInterval = 500 * time.Millisecond, 15 * time.Second
+	upgradingInterval = 500 * time.Millisecond
+	upgradedInterval  = 15 * time.Second
 )
 
 // Format returns the format that the cluster has agreed, as far as this node has
@@ -51,14 +52,15 @@ func (n *Node) watchVersions(s *raftServer) {
 		current := n.leadership.Load()
 		if current.leader.is(n.self) {
 			members := s.members()
-			answers := surveyOf(current.ctx, members, n.peers().locate)
-			for _, a := range answers {
-				if a.err == nil && logged[a.Self.Name] != a.Version+" " {
-					logged[a.Self.Name] = a.Version + " "
+			replies := surveyOf(current.ctx, members, n.peers().locate)
+			for _, a := range replies {
+				version, known := logged[a.Self.Name]
+				if a.err == nil && (!known || version != a.Version) {
+					logged[a.Self.Name] = a.Version
 					n.config.Logger.Info("a member has reported its version", "node", a.Self.Name, "version", a.Version, "newest_format", a.NewestFormat)
 				}
 			}
-			n.raiseFormat(current.ctx, s, members, answers)
+			n.raiseFormat(current.ctx, s, members, replies)
 		}
 		if n.Format() < machine.NewestFormat {
 			sleep(current.ctx, upgradingInterval)
@@ -70,9 +72,9 @@ func (n *Node) watchVersions(s *raftServer) {
 
 // raiseFormat logs the newest format that all the members have said that they read.
 // Their word holds: a node that has run a newer hapax has a directory that the older refuses.
-func (n *Node) raiseFormat(ctx context.Context, s *raftServer, asked []Member, answers survey) {
+func (n *Node) raiseFormat(ctx context.Context, s *raftServer, asked []Member, replies survey) {
 	format := uint32(machine.NewestFormat)
-	for _, a := range answers {
+	for _, a := range replies {
 		format = min(format, a.NewestFormat)
 		if a.Cluster != s.cluster { // it is silent, or has yet to make its log
 			return
@@ -88,7 +90,8 @@ func (n *Node) raiseFormat(ctx context.Context, s *raftServer, asked []Member, a
 	if _, err := n.barrier(ctx, s); err != nil || !slices.Equal(s.members(), asked) {
 		return
 	}
-	if n.logNotice(ctx, Notice{Kind: AGREE, Format: format}) {
+	committed := n.logNotice(ctx, Notice{Kind: AGREE, Format: format})
+	if committed {
 		n.config.Logger.Info("every member reads a newer format, so the cluster now uses it", "format", format)
 	}
 }

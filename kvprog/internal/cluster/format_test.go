@@ -52,7 +52,10 @@ func TestFormatIsUsedOnceEveryMemberReadsIt(t *testing.T) {
 
 	r.admin.Addresses["d"] = testenv.LastingAddress(t)
 	d := &host{rig: r, setup: a.setup}
-	d.setup.Name, d.setup.Dir, d.setup.Addresses, d.setup.reportedFormat = "d", t.TempDir(), r.admin.Addresses, 1
+	d.setup.Name = "d"
+	d.setup.Dir = t.TempDir()
+	d.setup.Addresses = r.admin.Addresses
+	d.setup.reportedFormat = 1
 	d.start()
 	defer d.stop()
 	r.fails(d.add(), "start it with a newer hapax")

@@ -34,7 +34,7 @@ func (n *Node) waitForCluster() error {
 	var told string
 	for pause := firstPause; n.raft.Load() == nil; pause = min(pause*3/2, lastPause) {
 		others := n.surveyListed(n.life)
-		if i := slices.IndexFunc(others, func(a answer) bool { return a.counts(n.self) }); i >= 0 {
+		if i := slices.IndexFunc(others, func(a reply) bool { return a.counts(n.self) }); i >= 0 {
 			return n.enterCluster(others[i].Cluster, n.beginEmpty)
 		}
 		if err := n.checkNotWiped(others); err != nil {

@@ -12,7 +12,7 @@ import (
 const (
 	// declinedPause is the wait before a leader that declined is asked again.
 	declinedPause = 20 * time.Millisecond
-	// formerLeaderGrace is how long a former leader's answer is still waited for.
+	// formerLeaderGrace is how long a former leader's reply is still waited for.
 	formerLeaderGrace = 100 * time.Millisecond
 )
 
@@ -66,8 +66,10 @@ func (f *forwarder) forward(ctx context.Context, current *leadership, commands [
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(current.ctx, func() { time.AfterFunc(formerLeaderGrace, cancel) })()
-	if f.leadership != current && !f.connect(ctx, current) {
-		return Receipt{Outcome: DECLINED}
+	if f.leadership != current {
+		if err := f.connect(ctx, current); err != nil {
+			return Receipt{Outcome: DECLINED}
+		}
 	}
 	receipt := f.send(ctx, commands)
 	if receipt.Outcome == NEW_TICKET {
@@ -97,7 +99,7 @@ func (f *forwarder) send(ctx context.Context, commands []byte) Receipt {
 	return receipt
 }
 
-func (f *forwarder) connect(ctx context.Context, current *leadership) bool {
+func (f *forwarder) connect(ctx context.Context, current *leadership) error {
 	f.hangUp()
 	leader, known := find(f.node.raft.Load().members(), current.leader.is)
 	if !known {
@@ -105,11 +107,11 @@ func (f *forwarder) connect(ctx context.Context, current *leadership) bool {
 	}
 	a := f.node.peers().locate(ctx, leader)
 	if a.err != nil {
-		return false
+		return a.err
 	}
 	f.leadership = current
 	f.client = f.node.peers().dial(a.address)
-	return true
+	return nil
 }
 
 func (f *forwarder) hangUp() {

@@ -27,7 +27,7 @@ type fsm struct {
 	advanced atomic.Pointer[chan struct{}]
 	awaited  sync.Map // the entries whose results are wanted, by the address of their data
 
-	link      uint64 // see flush
+	stamp     uint64 // see flush
 	unflushed bool
 	result    machine.Result
 }
@@ -40,7 +40,7 @@ func newFSM(life context.Context, disk *store.Disk) *fsm {
 	labels := disk.Labels()
 	format, _ := strconv.ParseUint(labels[formatLabel], 10, 32)
 	f.format.Store(max(uint32(format), 1))
-	f.link, _ = lastLink(labels)
+	f.stamp, _ = lastStamp(labels)
 	return f
 }
 
@@ -85,31 +85,31 @@ func (f *fsm) write(change func() error) error {
 	return nil
 }
 
-// flush writes the store's batch as one more link of a chain: it sets a label of its
-// own, and deletes that of the batch before. If Pebble's manifest is cut or one of
-// its logs is lost, it drops batches from the middle and keeps the later ones, and
-// with them the applied index. The link before that hole then stays.
+// flush writes the store's batch with a stamp, which is a label with the batch's
+// number, and deletes the stamp of the batch before. If one of Pebble's logs is lost,
+// it drops batches from the middle and keeps the later ones, and with them the applied
+// index. The stamp before that hole then stays.
 func (f *fsm) flush(sync bool) error {
-	if f.link == 0 {
-		f.disk.SetLabel(chainLabel, "begun")
+	if f.stamp == 0 {
+		f.disk.SetLabel(stampedLabel, "begun")
 	}
-	f.disk.DeleteLabel(linkPrefix + strconv.FormatUint(f.link, 10))
-	f.link++
-	f.disk.SetLabel(linkPrefix+strconv.FormatUint(f.link, 10), "")
+	f.disk.DeleteLabel(stampPrefix + strconv.FormatUint(f.stamp, 10))
+	f.stamp++
+	f.disk.SetLabel(stampPrefix+strconv.FormatUint(f.stamp, 10), "")
 	f.unflushed = false
 	return f.disk.Flush(sync)
 }
 
-// lastLink returns the number of the store's last batch, and an error if it has a hole.
-func lastLink(labels map[string]string) (last uint64, err error) {
-	links := 0
+// lastStamp returns the number of the store's last batch, and an error if it has a hole.
+func lastStamp(labels map[string]string) (last uint64, err error) {
+	stamps := 0
 	for name := range labels {
-		if number, isLink := strings.CutPrefix(name, linkPrefix); isLink {
-			links++
+		if number, isStamp := strings.CutPrefix(name, stampPrefix); isStamp {
+			stamps++
 			last, _ = strconv.ParseUint(number, 10, 64)
 		}
 	}
-	if links > 1 || links == 1 && labels[chainLabel] == "" {
+	if stamps > 1 || stamps == 1 && labels[stampedLabel] == "" {
 		return 0, errors.New("writes are missing from the middle of its store")
 	}
 	return last, nil

@@ -18,8 +18,8 @@ const (
 	clusterLabel   = "cluster" // set last: until then the node has never voted
 	addressesLabel = "addresses"
 	formatLabel    = "format" // that the cluster has agreed, if it is not 1
-	chainLabel     = "chain"  // set with the first link: see fsm.flush
-	linkPrefix     = "link-"
+	stampedLabel   = "chain"  // set with the first stamp: see fsm.flush
+	stampPrefix    = "link-"
 )
 
 func newToken() (t Token) {

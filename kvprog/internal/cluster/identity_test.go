@@ -89,7 +89,9 @@ func TestSingleServerBecomesTheFirstNode(t *testing.T) {
 	session := machine.SessionID([16]byte{1})
 	open := &machine.Command{Kind: machine.OPEN, Client: session, Count: 1, Limits: machine.Limits{Sessions: 1}}
 	numbered := write(kvprog.KV_OP_APPEND, "k", "x")
-	numbered.Kind, numbered.Client, numbered.Seq = machine.NUMBERED_WRITE, session, 1
+	numbered.Kind = machine.NUMBERED_WRITE
+	numbered.Client = session
+	numbered.Seq = 1
 	reserve := &machine.Command{Kind: machine.RESERVE_IDS, Count: 10}
 	for name, restored := range map[string]bool{"converted": false, "restored": true} {
 		t.Run(name, func(t *testing.T) {

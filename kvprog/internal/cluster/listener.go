@@ -52,14 +52,19 @@ func (n *Node) sort(conn net.Conn, rpcConns *connQueue) {
 	first := make([]byte, 1)
 	if _, err := io.ReadFull(conn, first); err != nil {
 		conn.Close()
-	} else if first[0] != raftMark {
+		return
+	}
+	if first[0] != raftMark {
 		rpcConns.offer(peekedConn{conn, io.MultiReader(bytes.NewReader(first), conn)})
-	} else if greeted, err := n.answerGreeting(conn); err != nil {
+		return
+	}
+	greeted, err := n.answerGreeting(conn)
+	if err != nil {
 		n.config.Logger.Debug("turning away a connection for Raft", "peer", conn.RemoteAddr(), "error", err)
 		conn.Close()
-	} else {
-		n.raftConns.offer(greeted)
+		return
 	}
+	n.raftConns.offer(greeted)
 }
 
 type peekedConn struct {

@@ -64,10 +64,11 @@ func (v *service) add(ctx context.Context, s *raftServer, wanted Member) Ruling 
 	case isKnown && (known.Voter || a.Cluster == s.cluster && a.LastIndex > 0 && a.AppliedIndex >= goal):
 		return commit(ctx, func() raft.IndexFuture { return s.AddVoter(wanted.id(), wanted.target(), 0, v.config.leaderPatience()) })
 	case !isKnown || known.Address != wanted.Address:
-		if r := commit(ctx, func() raft.IndexFuture {
+		ruling := commit(ctx, func() raft.IndexFuture {
 			return s.AddNonvoter(wanted.id(), wanted.target(), 0, v.config.leaderPatience())
-		}); r.Progress != DONE {
-			return r
+		})
+		if ruling.Progress != DONE {
+			return ruling
 		}
 	}
 	return again("%s is catching up", wanted.Name)

@@ -96,7 +96,7 @@ type probe struct {
 // A round is one batch's need for a majority in a term.
 type round struct {
 	term    uint64
-	answers chan bool // with room for every voter's
+	replies chan bool // buffered for every voter's
 }
 
 // readIndex returns the index that a read which has already come must wait for.
@@ -161,7 +161,7 @@ func (n *Node) barrier(ctx context.Context, s *raftServer) (index uint64, err er
 
 // confirm reports whether a majority of the voters is still in a term.
 //
-// Raft's VerifyLeader will not do. It counts answers to heartbeats that were sent
+// Raft's VerifyLeader will not do. It counts replies to heartbeats that were sent
 // before it was called, and those of members with no vote (Raft.heartbeat and
 // Raft.verifyLeader). Every heartbeat that counts here is sent after the call.
 func (n *Node) confirm(ctx context.Context, s *raftServer, term uint64) bool {
@@ -169,7 +169,7 @@ func (n *Node) confirm(ctx context.Context, s *raftServer, term uint64) bool {
 	majority := len(voters)/2 + 1
 	unasked := s.confirmer.probesOf(voters, n.self.id())
 	needed := majority - (len(voters) - len(unasked)) // less this node's own vote
-	r := round{term: term, answers: make(chan bool, len(unasked))}
+	r := round{term: term, replies: make(chan bool, len(unasked))}
 	outstanding := 0
 	ask := func(count int) {
 		for _, p := range unasked[:count] {
@@ -185,7 +185,7 @@ func (n *Node) confirm(ctx context.Context, s *raftServer, term uint64) bool {
 	deposed := n.leadership.Load().ctx.Done()
 	for needed > 0 && outstanding >= needed {
 		select {
-		case agrees := <-r.answers:
+		case agrees := <-r.replies:
 			outstanding--
 			if agrees {
 				needed--
@@ -260,7 +260,7 @@ func (n *Node) runProbe(s *raftServer, p *probe) {
 			p.answered = time.Now()
 		}
 		for _, r := range rounds {
-			r.answers <- agrees && r.term == term
+			r.replies <- agrees && r.term == term
 		}
 	}
 	p.busy = false

@@ -69,7 +69,7 @@ func openSaved(o pebbledb.Options) (raftlog.Saved, error) {
 }
 
 func checkAgreement(saved raftlog.Saved, labels map[string]string, marks machine.Marks) error {
-	if _, err := lastLink(labels); err != nil {
+	if _, err := lastStamp(labels); err != nil {
 		return err
 	}
 	if marks.Applied > saved.Last() {

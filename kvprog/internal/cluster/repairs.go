@@ -80,8 +80,8 @@ func (l repairedLog) SetUint64(name []byte, value uint64) error {
 //
 // Raft sends entries only once it has synced them (dispatchLogs in raft.go), so a
 // write waits for two syncs in a row. Here StoreLogs returns early. Raft then counts
-// the leader at once, so sendAppend holds back each follower's answer until the
-// leader's sync is over. With one voter there is no answer to hold back, and a change
+// the leader at once, so sendAppend holds back each follower's reply until the
+// leader's sync is over. With one voter there is no reply to hold back, and a change
 // of members may leave one.
 
 func (l repairedLog) StoreLogs(entries []*raft.Log) error {
@@ -171,7 +171,7 @@ func (t transport) SetHeartbeatHandler(func(raft.RPC)) {}
 
 // takeHeartbeat answers for a main loop that is busy with the disk, lest the leader
 // step down, and answers a read's heartbeat without waking that loop. Reads may rest
-// on the answer: a node is in a later term before it votes in one.
+// on the reply: a node is in a later term before it votes in one.
 func (t transport) takeHeartbeat(rpc raft.RPC) {
 	request := rpc.Command.(*raft.AppendEntriesRequest)
 	if isRafts := len(request.Leader) > 0; isRafts {
@@ -221,7 +221,7 @@ func limitCommit(request *raft.AppendEntriesRequest) {
 // 8. A follower accepts what its snapshot covers (TestCoveredMessagesAreAccepted).
 //
 // Raft looks for an append's previous entry only in the log (appendEntries in raft.go).
-// After a lost answer the follower would reject every append, and be sent the same
+// After a lost reply the follower would reject every append, and be sent the same
 // snapshot for ever. What a snapshot covers is committed, so it matches any leader's log.
 
 func skipCovered(request *raft.AppendEntriesRequest, covered uint64) {

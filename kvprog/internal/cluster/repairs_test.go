@@ -80,7 +80,8 @@ func entryOf(index, term uint64, c *machine.Command) *raft.Log {
 
 func (p puppet) accepts(term, previous, previousTerm, commit uint64, entries ...*raft.Log) bool {
 	request := appendRequest(p.leader, term)
-	request.PrevLogEntry, request.PrevLogTerm = previous, previousTerm
+	request.PrevLogEntry = previous
+	request.PrevLogTerm = previousTerm
 	request.LeaderCommitIndex = commit
 	request.Entries = entries
 	return p.ask(request, nil).Response.(*raft.AppendEntriesResponse).Success

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 func check(err error) {
@@ -86,10 +88,20 @@ func three(t *testing.T, adjust ...func(*Config)) *rig {
 func steady(c *Config) { c.ElectionTimeout = 5 * time.Second }
 
 func (r *rig) start(adjust ...func(*Config)) *rig {
-	for _, h := range r.hosts {
+	// A starting node asks the others. Behind a relay, one that is down takes a second
+	// to be found so. A server with no programs refuses at once.
+	standIns := make([]oncrpc.Server, len(r.hosts))
+	listeners := make([]net.Listener, len(r.hosts))
+	for i, h := range r.hosts {
+		listeners[i] = must(net.Listen("tcp", r.admin.Addresses[h.setup.Name]))
+		go standIns[i].Serve(listeners[i])
+	}
+	for i, h := range r.hosts {
 		for _, change := range adjust {
 			change(&h.setup)
 		}
+		listeners[i].Close()
+		standIns[i].Close()
 		h.start()
 	}
 	for _, h := range r.hosts {

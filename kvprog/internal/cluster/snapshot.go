@@ -21,7 +21,8 @@ const (
 	recordOverhead = 64
 	// A leader keeps its log for a follower that is catching up, until that is
 	// heldPerData times the data and minHeld more.
-	heldPerData, minHeld = 2, 1 << 30
+	heldPerData = 2
+	minHeld     = 1 << 30
 )
 
 // boundLog takes snapshots, and trims the log behind them.

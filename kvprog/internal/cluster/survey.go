@@ -16,8 +16,8 @@ import (
 // reportTimeout is how long a node may take to say what it knows.
 const reportTimeout = time.Second
 
-// An answer is what came of asking for a node's report.
-type answer struct {
+// A reply is what came of asking for a node's report.
+type reply struct {
 	Report
 	Details
 	address string
@@ -27,8 +27,8 @@ type answer struct {
 // format1Details stand for those of a node that is too old to give any.
 var format1Details = Details{Version: "unknown", NewestFormat: 1, AgreedFormat: 1}
 
-// A survey is the answers of several nodes.
-type survey []answer
+// A survey is the replies of several nodes.
+type survey []reply
 
 // dial returns a client that sends no copy of a call while its connection lasts.
 func (p Peers) dial(address string) *oncrpc.Client {
@@ -37,7 +37,7 @@ func (p Peers) dial(address string) *oncrpc.Client {
 }
 
 // ask gets the report of whatever node is at an address.
-func (p Peers) ask(ctx context.Context, address string) answer {
+func (p Peers) ask(ctx context.Context, address string) reply {
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	client := p.dial(address)
@@ -50,9 +50,9 @@ func (p Peers) ask(ctx context.Context, address string) answer {
 	}
 	switch {
 	case err == nil:
-		return answer{Report: report, Details: details, address: address}
+		return reply{Report: report, Details: details, address: address}
 	case errors.Is(err, oncrpc.ErrProcUnavail):
-		return answer{Report: report, Details: format1Details, address: address}
+		return reply{Report: report, Details: format1Details, address: address}
 	case errors.Is(err, oncrpc.ErrProgUnavail):
 		err = errors.New("that is a server's address for clients, and not the one that it has in --cluster")
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
@@ -64,15 +64,15 @@ func (p Peers) ask(ctx context.Context, address string) answer {
 	case errors.Is(err, context.DeadlineExceeded):
 		err = errors.New("it cannot be reached")
 	}
-	return answer{address: address, err: err}
+	return reply{address: address, err: err}
 }
 
 // locate gets a member's report, from the first of its routes that leads to it.
-func (p Peers) locate(ctx context.Context, m Member) (a answer) {
+func (p Peers) locate(ctx context.Context, m Member) (a reply) {
 	for _, address := range p.routes(m) {
 		a = p.ask(ctx, address)
 		if a.err == nil && !a.Self.is(m) {
-			a = answer{address: address, err: errStranger}
+			a = reply{address: address, err: errStranger}
 		}
 		if a.err == nil || errors.Is(a.err, errSilent) {
 			break
@@ -87,20 +87,20 @@ var (
 )
 
 // surveyOf asks about all the subjects at once.
-func surveyOf[T any](ctx context.Context, subjects []T, ask func(context.Context, T) answer) survey {
-	answers := make(survey, len(subjects))
+func surveyOf[T any](ctx context.Context, subjects []T, ask func(context.Context, T) reply) survey {
+	replies := make(survey, len(subjects))
 	var asking sync.WaitGroup
 	for i, subject := range subjects {
-		asking.Go(func() { answers[i] = ask(ctx, subject) })
+		asking.Go(func() { replies[i] = ask(ctx, subject) })
 	}
 	asking.Wait()
-	return answers
+	return replies
 }
 
 // surveyListed asks the other nodes of the list, in the order of their names.
 func (n *Node) surveyListed(ctx context.Context) survey {
 	names := slices.DeleteFunc(n.config.names(), func(name string) bool { return name == n.config.Name })
-	return surveyOf(ctx, names, func(ctx context.Context, name string) answer {
+	return surveyOf(ctx, names, func(ctx context.Context, name string) reply {
 		a := n.peers().ask(ctx, n.config.Addresses[name])
 		if a.err == nil && string(a.Self.Name) != name {
 			a.err = fmt.Errorf("the node there is %s", a.Self.Name)
@@ -113,11 +113,11 @@ func (n *Node) surveyListed(ctx context.Context) survey {
 }
 
 func (s survey) of(cluster Token) survey {
-	return slices.DeleteFunc(slices.Clone(s), func(a answer) bool { return a.Cluster != cluster })
+	return slices.DeleteFunc(slices.Clone(s), func(a reply) bool { return a.Cluster != cluster })
 }
 
-// best returns the best informed answer of a node that is in a cluster, or nil.
-func (s survey) best() (best *answer) {
+// best returns the best informed reply of a node that is in a cluster, or nil.
+func (s survey) best() (best *reply) {
 	for i := range s {
 		a := &s[i]
 		if !a.Cluster.isNone() && (best == nil || cmp.Or(cmp.Compare(a.Term, best.Term), a.rank()-best.rank(), cmp.Compare(a.LastIndex, best.LastIndex)) > 0) {

@@ -96,7 +96,7 @@ type claim struct {
 func (u *unfinishedWrites) enter(c *machine.Command, join func(add func(*batch)) error) (claim, error) {
 	var own claim
 	if c.Kind != machine.NUMBERED_WRITE {
-		err := join(func(b *batch) { own.batch, own.place = b, b.add(c) })
+		err := join(func(b *batch) { own = claim{batch: b, place: b.add(c)} })
 		return own, err
 	}
 	id := idOf(c)
@@ -108,7 +108,7 @@ func (u *unfinishedWrites) enter(c *machine.Command, join func(add func(*batch))
 		return first, nil
 	}
 	err := join(func(b *batch) {
-		own.batch, own.place = b, b.add(c)
+		own = claim{batch: b, place: b.add(c)}
 		b.numbered = append(b.numbered, id)
 	})
 	if err != nil {

@@ -76,7 +76,8 @@ func (db *DB) reclaim(ctx context.Context) {
 			return
 		}
 		r.waiting.Add(fresh.First, fresh.Last, fresh.Bytes)
-		if db.compact(ctx, r.waiting) {
+		freed := db.compact(ctx, r.waiting)
+		if freed {
 			r.waiting = Garbage{}
 		} else {
 			db.compact(ctx, fresh) // it may be dense, though the whole is not

@@ -230,7 +230,8 @@ func (f *Format1) copyTo(l *Log) error {
 			return nil
 		}
 		full := batch
-		batch, size = nil, 0
+		batch = nil
+		size = 0
 		return l.StoreLogs(full)
 	})
 	for name, value := range f.variables {

@@ -5,9 +5,9 @@
 // refuses whatever is not whole. Each kind of damage has its check:
 //
 //   - Changed bytes fail Pebble's checksums.
-//   - Writes lost from the middle break the chain of links: each batch sets its
-//     own link and deletes the one before, so a whole database has exactly one.
-//   - Writes lost from the end leave that link behind the witness (witness.go).
+//   - Writes lost from the middle leave two stamps: each batch sets a stamp with
+//     its number and deletes the one before, so a whole database has exactly one.
+//   - Writes lost from the end leave that stamp behind the witness (witness.go).
 package raftlog
 
 //go:generate go run ../../../cmd/hapax-gen --out raftlog_gen.go raftlog.x
@@ -32,7 +32,7 @@ import (
 // The first byte of a key says what its record is.
 const (
 	entryTag    = 'e' // an index: an entry
-	linkTag     = 'l' // the number of the latest batch: nothing
+	stampTag    = 'l' // the number of the latest batch: nothing
 	snapshotTag = 's' // nothing more: the snapshot
 	variableTag = 'v' // a name: the term, the vote, or a fact of the caller's
 )
@@ -110,9 +110,9 @@ func checkEntry(e *raft.Log) error {
 func (l *Log) begin() *pebble.Batch {
 	l.writing.Lock()
 	b := l.db.NewBatch()
-	b.SingleDelete(numberedKey(linkTag, l.batches), nil)
+	b.SingleDelete(numberedKey(stampTag, l.batches), nil)
 	l.batches++
-	b.Set(numberedKey(linkTag, l.batches), nil, nil)
+	b.Set(numberedKey(stampTag, l.batches), nil, nil)
 	return b
 }
 

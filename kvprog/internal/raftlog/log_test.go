@@ -175,7 +175,7 @@ func TestCutLogIsRefused(t *testing.T) {
 
 func TestHoleIsRefused(t *testing.T) {
 	l := filled(t, 3)
-	check(l.db.Set(numberedKey(linkTag, 2), nil, pebble.Sync)) // as if the batch that deleted it were lost
+	check(l.db.Set(numberedKey(stampTag, 2), nil, pebble.Sync)) // as if the batch that deleted it were lost
 	check(l.Close())
 	refused(t, l.dir, "missing from the middle")
 }

@@ -114,13 +114,13 @@ func (l *Log) load() error {
 	if err != nil {
 		return err
 	}
-	links := 0
+	stamps := 0
 	for it.First(); it.Valid() && err == nil; it.Next() {
 		switch key := it.Key(); key[0] {
 		case entryTag:
 			err = l.loadEntry(binary.BigEndian.Uint64(key[1:]), it.Value())
-		case linkTag:
-			links++
+		case stampTag:
+			stamps++
 			l.batches = binary.BigEndian.Uint64(key[1:])
 		case snapshotTag:
 			err = xdr.Unmarshal(it.Value(), &l.snapshot)
@@ -135,7 +135,7 @@ func (l *Log) load() error {
 		l.first = l.snapshot.Index + 1
 	}
 	switch {
-	case links != 1:
+	case stamps != 1:
 		return errors.New("writes are missing from the middle of its log")
 	case l.batches < l.witness.batches:
 		return fmt.Errorf("its log was cut short, and lacks its last %d writes", l.witness.batches-l.batches)
