@@ -80,7 +80,7 @@ func TestLab(t *testing.T) {
 
 	t.Run("files", func(t *testing.T) {
 		page := string(readFile(t, out, ReportFile))
-		if strings.Count(page, "<svg") != len(results) || strings.Contains(page, "<script") || strings.Contains(page, `src=`) {
+		if strings.Count(page, "<svg") != 2*len(results) || strings.Contains(page, "<script") || strings.Contains(page, `src=`) {
 			t.Error("the page lacks a diagram, or needs more than itself")
 		}
 		for _, r := range results {

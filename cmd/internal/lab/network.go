@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/hapax-rpc/hapax/cmd/internal/sequence"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
 
@@ -130,13 +131,13 @@ func (n *network) exchange(id callID, call []byte) *exchange {
 // note puts a remark on a lane of the diagram.
 func (n *network) note(lane, format string, args ...any) {
 	n.locked(func() {
-		n.diagram.add(step{style: noteStyle, from: lane, to: lane, label: fmt.Sprintf(format, args...)}, lane)
+		n.diagram.add(step{Step: sequence.Step{Kind: sequence.Note, From: lane, To: lane, Label: fmt.Sprintf(format, args...)}}, lane)
 	})
 }
 
 // banner puts an event across the diagram.
 func (n *network) banner(format string, args ...any) {
 	n.locked(func() {
-		n.diagram.steps = append(n.diagram.steps, step{style: bannerStyle, label: fmt.Sprintf(format, args...)})
+		n.diagram.steps = append(n.diagram.steps, step{Step: sequence.Step{Kind: sequence.Banner, Label: fmt.Sprintf(format, args...)}})
 	})
 }

@@ -84,7 +84,7 @@ func carryOut(ctx context.Context, config Config, c choice) (Result, error) {
 		path := filepath.Join(config.Out, r.result.Name())
 		err = errors.Join(
 			os.WriteFile(path+".jsonl", recorded.Bytes(), 0o666),
-			os.WriteFile(path+".svg", []byte(r.result.Diagram()), 0o666),
+			os.WriteFile(path+".svg", []byte(r.result.Diagram().SVG()), 0o666),
 			r.net.recording.write(path+".pcapng"))
 	}
 	return r.result, err

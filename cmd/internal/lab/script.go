@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 
+	"github.com/hapax-rpc/hapax/cmd/internal/sequence"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
@@ -72,7 +73,7 @@ func (n *network) hold(server string) (faults []fault.Fault, release func()) {
 	gate := make(chan struct{})
 	return []fault.Fault{{Action: fault.Delay, Until: gate}}, func() {
 		n.locked(func() {
-			n.diagram.add(step{style: callStyle, from: networkLane, to: cmp.Or(server, cacheLane), label: "arrives at last"}, networkLane)
+			n.diagram.add(step{Step: sequence.Step{Kind: sequence.Call, From: networkLane, To: cmp.Or(server, cacheLane), Label: "arrives at last"}}, networkLane)
 		})
 		close(gate)
 	}

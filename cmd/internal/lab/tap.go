@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/cmd/internal/sequence"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
@@ -74,12 +75,12 @@ func (t tap) Observe(m *oncrpc.Exchange) {
 	if t.over || x == nil || x.label == "" {
 		return
 	}
-	s := step{from: x.client, to: cmp.Or(t.server, cacheLane), label: x.label, about: x.value}
+	s := step{Step: sequence.Step{From: x.client, To: cmp.Or(t.server, cacheLane), Label: x.label}, about: x.value}
 	if !x.writes() {
-		s.to = cmp.Or(t.server, storeLane)
+		s.To = cmp.Or(t.server, storeLane)
 	}
 	if m.Outcome != fault.Forwarded {
-		s.fault, s.stopped = string(m.Outcome), delivered(m.Outcome) == 0
+		s.Fault, s.Stopped = string(m.Outcome), delivered(m.Outcome) == 0
 	}
 	if m.Call == nil {
 		t.sawReply(x, s, m.Reply)
@@ -90,12 +91,12 @@ func (t tap) Observe(m *oncrpc.Exchange) {
 
 func (t tap) sawCall(x *exchange, s step) {
 	if x.writes() {
-		t.tally(x.value).sent += delivered(oncrpc.Outcome(s.fault))
+		t.tally(x.value).sent += delivered(oncrpc.Outcome(s.Fault))
 	}
 	if x.shown++; x.shown > 1 {
-		s.label = "retry: " + s.label
+		s.Label = "retry: " + s.Label
 	}
-	s.style, s.stopped = callStyle, s.stopped || x.held
+	s.Kind, s.Stopped = sequence.Call, s.Stopped || x.held
 	t.draw(x, s)
 }
 
@@ -103,11 +104,11 @@ func (t tap) sawReply(x *exchange, s step, reply []byte) {
 	result, label := x.decodeAnswer(reply)
 	if x.writes() {
 		t.draw(x, t.count(x, result, s))
-		if t.server != "" && !t.replicated && s.fault == "" && result.Status == kvprog.KV_OK {
+		if t.server != "" && !t.replicated && s.Fault == "" && result.Status == kvprog.KV_OK {
 			return // Among several stores, a note of the write says enough.
 		}
 	}
-	s.style, s.from, s.to, s.label = replyStyle, s.to, s.from, label
+	s.Kind, s.From, s.To, s.Label = sequence.Reply, s.To, s.From, label
 	t.draw(x, s)
 }
 
@@ -118,24 +119,24 @@ func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
 		rev.store = ""
 	}
 	tally.answered++
-	s := step{style: goodStyle, from: call.to, to: call.to, about: x.value}
+	s := step{Step: sequence.Step{Kind: sequence.Good, From: call.To, To: call.To}, about: x.value}
 	outcome := oncrpc.Executed
 	switch {
 	case result.Status != kvprog.KV_OK:
-		s.style, s.label = noteStyle, "does not run"
+		s.Kind, s.Label = sequence.Note, "does not run"
 		if result.Status != kvprog.KV_EXIST && result.Status != kvprog.KV_CONFLICT {
 			outcome = oncrpc.Refused(result.Status.String())
 		}
 	case t.revisions[rev] && x.kind == history.Create:
-		s.label = "knows the verifier"
+		s.Label = "knows the verifier"
 	case t.revisions[rev]:
-		s.label, outcome = "replays its reply", oncrpc.Replayed
+		s.Label, outcome = "replays its reply", oncrpc.Replayed
 	default:
 		t.revisions[rev] = true
 		tally.executed++
-		s.style, s.to, s.label = runStyle, cmp.Or(t.server, storeLane), "runs"
+		s.Kind, s.To, s.Label = sequence.Run, cmp.Or(t.server, storeLane), "runs"
 		if tally.executed > 1 && (len(t.diagram.servers) < 2 || t.replicated) {
-			s.style, s.label = badStyle, "runs again"
+			s.Harmful, s.Label = true, "runs again"
 		}
 	}
 	t.recording.deduce(x.content, outcome)
