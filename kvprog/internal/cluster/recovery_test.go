@@ -246,6 +246,9 @@ func TestStoreWithAHoleIsRefused(t *testing.T) {
 	image := r.image(a.setup.Dir)
 	a.resetTo(image)
 	check(os.Truncate(manifestIn(a.setup.Dir), whole))
+	for _, witness := range must(filepath.Glob(filepath.Join(a.setup.Dir, "store-1", "witness.*"))) {
+		check(os.Remove(witness)) // or the cut itself would be noticed
+	}
 	r.refuses(a.setup, "is damaged") // Pebble notices by itself only if it has compacted meanwhile
 }
 

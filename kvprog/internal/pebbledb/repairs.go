@@ -7,6 +7,8 @@ package pebbledb
 import (
 	"errors"
 	"fmt"
+	"hash"
+	"hash/crc32"
 	"io"
 	"slices"
 	"strings"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
 )
 
 func isLog(name string) bool { return strings.HasSuffix(name, ".log") }
@@ -26,8 +29,17 @@ func openRepaired(path string, mode Mode, o Options) (*pebble.DB, error) {
 		if err := requireLog(o.FS, path); err != nil {
 			return nil, err
 		}
+		litter, err := checkManifest(o.FS, path)
+		if err != nil {
+			return nil, err
+		}
+		if mode == ReadWrite {
+			for _, name := range litter {
+				o.FS.Remove(name) // one that stays goes at the next start
+			}
+		}
 	}
-	keeper := &logKeeper{FS: haltFS{o.FS, o.Failure}}
+	keeper := &logKeeper{FS: witnessFS{haltFS{o.FS, o.Failure}}}
 	options := tuning(o)
 	options.FS = keeper
 	options.ReadOnly = mode == ReadOnly
@@ -406,3 +418,115 @@ func (*scheduler) UpdateGetAllowedWithoutPermission()                {}
 func (*scheduler) Started()                                          {}
 func (*scheduler) MeasureCPU(pebble.CompactionGoroutineKind)         {}
 func (*scheduler) CumulativeStats(pebble.CompactionGrantHandleStats) {}
+
+// 14. A manifest that was cut or changed is noticed (TestDamagedManifestIsRefused).
+//
+// versionSet.load (version_set.go) takes a bad record for a torn write, and stops
+// there. The tables that later records name are then lost, and deleted as litter. So
+// after each sync of a manifest we make a witness: an empty file, whose name has the
+// manifest's number, its size and its checksum. A witness is never ahead of the disk,
+// so it needs no sync of its own. Pebble and older releases ignore it.
+
+const (
+	manifestPrefix = "MANIFEST-"
+	witnessPrefix  = "witness."
+)
+
+// witnessesOf returns what the names of a manifest's witnesses begin with.
+func witnessesOf(manifest string) string {
+	return witnessPrefix + strings.TrimPrefix(manifest, manifestPrefix) + "."
+}
+
+const witnessSuffix = "%d.%08x" // the size and the checksum
+
+type witnessFS struct{ vfs.FS }
+
+func (fs witnessFS) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) {
+	f, err := fs.FS.Create(name, c)
+	if err != nil || !strings.HasPrefix(fs.PathBase(name), manifestPrefix) {
+		return f, err
+	}
+	return &manifestFile{File: f, fs: fs.FS, path: name, sum: crc32.NewIEEE()}, nil
+}
+
+func (fs witnessFS) Unwrap() vfs.FS { return fs.FS }
+
+type manifestFile struct {
+	vfs.File
+	fs   vfs.FS
+	path string
+
+	size    int64
+	sum     hash.Hash32
+	witness string // the path of the latest
+}
+
+func (f *manifestFile) Write(p []byte) (int, error) {
+	f.size += int64(len(p))
+	f.sum.Write(p)
+	return f.File.Write(p)
+}
+
+func (f *manifestFile) Sync() error {
+	if err := f.File.Sync(); err != nil {
+		return err
+	}
+	name := witnessesOf(f.fs.PathBase(f.path)) + fmt.Sprintf(witnessSuffix, f.size, f.sum.Sum32())
+	previous := f.witness
+	f.witness = f.fs.PathJoin(f.fs.PathDir(f.path), name)
+	if previous != "" {
+		return f.fs.Rename(previous, f.witness)
+	}
+	empty, err := f.fs.Create(f.witness, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	return empty.Close()
+}
+
+// checkManifest compares the manifest that is in force with its witness, if it has one.
+// It returns the paths of the witnesses of other manifests, which are litter.
+func checkManifest(fs vfs.FS, path string) (litter []string, err error) {
+	names, err := fs.List(path)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := atomicfs.ReadMarker(fs, path, "manifest")
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		claim, isOwn := strings.CutPrefix(name, witnessesOf(manifest))
+		switch {
+		case isOwn:
+			if err := checkClaim(fs, fs.PathJoin(path, manifest), claim); err != nil {
+				return nil, fmt.Errorf("%s in %s: %w", manifest, fs.PathBase(path), err)
+			}
+		case strings.HasPrefix(name, witnessPrefix):
+			litter = append(litter, fs.PathJoin(path, name))
+		}
+	}
+	return litter, nil
+}
+
+func checkClaim(fs vfs.FS, manifest, claim string) error {
+	var size int64
+	var want uint32
+	if _, err := fmt.Sscanf(claim, witnessSuffix, &size, &want); err != nil {
+		return fmt.Errorf("its witness has a malformed name: %w", err)
+	}
+	f, err := fs.Open(manifest)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	sum := crc32.NewIEEE()
+	n, err := io.CopyN(sum, f, size)
+	switch {
+	case err == io.EOF:
+		return fmt.Errorf("it was cut short, to %d of %d bytes", n, size)
+	case err == nil && sum.Sum32() != want:
+		return errors.New("it fails its checksum")
+	}
+	return err
+}

@@ -3,6 +3,7 @@ package pebbledb
 import (
 	"errors"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -299,5 +300,40 @@ func TestLateRefusalGetsItsTurn(t *testing.T) {
 	turn.Done()
 	if granted, _ := s.TrySchedule(); granted || db.offers != 2 {
 		t.Errorf("%d offers; a second turn was granted: %t", db.offers, granted)
+	}
+}
+
+func TestDamagedManifestIsRefused(t *testing.T) {
+	r := newRig(t)
+	for keys := range 2 {
+		fill(r.DB, keys+1)
+		check(r.Flush())
+	}
+	check(SyncDir(r.disk, path))
+	manifest := must(pebble.Peek(path, r.disk)).ManifestFilename
+	damaged := func(change func([]byte) []byte) vfs.FS {
+		disk := r.powerCut()
+		rewrite(disk, manifest, change)
+		return disk
+	}
+	for i := range must(r.disk.Stat(manifest)).Size() {
+		wantRefusal(t, damaged(func(b []byte) []byte { return b[:i] }), "cut short")
+		wantRefusal(t, damaged(func(b []byte) []byte { b[i] ^= 1; return b }), "fails its checksum")
+	}
+	wantKeys(t, damaged(func(b []byte) []byte { return append(b, "a torn write"...) }), 2)
+}
+
+// An older release makes manifests with no witness, and leaves ours where it is.
+func TestWitnessOfAnotherManifestIsLitter(t *testing.T) {
+	disk := vfs.NewMem()
+	check(must(open(disk, Create)).Close())
+	names := must(disk.List(path))
+	witness := names[slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, witnessPrefix) })]
+	older := must(pebble.Open(path, &pebble.Options{FS: disk, Logger: haltLogger{}}))
+	check(errors.Join(older.Set(key(0), value(0), nil), older.Flush(), older.Close()))
+	wantKeys(t, disk, 1)
+	check(must(open(disk, ReadWrite)).Close())
+	if slices.Contains(must(disk.List(path)), witness) {
+		t.Errorf("%s stays", witness)
 	}
 }
