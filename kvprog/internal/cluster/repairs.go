@@ -94,7 +94,9 @@ func (l repairedLog) StoreLogs(entries []*raft.Log) error {
 }
 
 func (t transport) sendAppend(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
-	if err := t.sendPatiently(id, target, request, response); err != nil {
+	limited := *request
+	limitCommit(&limited) // repair 7, for a follower of format 1
+	if err := t.sendPatiently(id, target, &limited, response); err != nil {
 		return err
 	}
 	t.node.followers.update(request.Term, id, func(p *progress) { p.noteAppend(request, response.Success) })
@@ -141,11 +143,6 @@ func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 		count := pieceLength(rest)
 		piece.Entries = rest[:count]
 		rest = rest[count:]
-		if len(rest) > 0 { // repair 7, for a follower that lacks it
-			piece.LeaderCommitIndex = min(request.LeaderCommitIndex, piece.Entries[count-1].Index)
-		} else {
-			piece.LeaderCommitIndex = request.LeaderCommitIndex
-		}
 		if err := t.sendAppend(id, target, &piece, response); err != nil || !response.Success || len(rest) == 0 {
 			return err
 		}

@@ -174,8 +174,11 @@ func TestAppendIsSentInPieces(t *testing.T) {
 		ends[i] = raft.NewNetworkTransport(plainStreams{must(net.Listen("tcp", "127.0.0.1:0"))}, 1, time.Minute, io.Discard)
 		defer ends[i].Close()
 	}
-	request := appendRequest(a.self, 1)
-	request.LeaderCommitIndex = 5
+	const term = 100 // later than the node's own, so that it keeps a record of this follower
+	request := appendRequest(a.self, term)
+	request.LeaderCommitIndex = 9
+	var wasLevel time.Time
+	a.followers.update(term, "b", func(p *progress) { wasLevel = p.level })
 	for i := range uint64(5) {
 		request.Entries = append(request.Entries, &raft.Log{Index: i + 1, Term: 1, Data: make([]byte, appendPieceBytes*2/3)})
 	}
@@ -195,6 +198,11 @@ func TestAppendIsSentInPieces(t *testing.T) {
 	if err := <-sent; err != nil || !response.Success {
 		t.Error(err, response)
 	}
+	a.followers.update(term, "b", func(p *progress) {
+		if p.match != 5 || p.level != wasLevel {
+			t.Errorf("a follower that has 5 of 9 entries is taken to be level: %+v", p)
+		}
+	})
 }
 
 func TestHeartbeatOfANewTermWaitsForTheMainLoop(t *testing.T) {
