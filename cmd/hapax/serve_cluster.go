@@ -35,10 +35,13 @@ func (s *serve) configureCluster(flags *pflag.FlagSet) (err error) {
 	case s.peerTLS.isSet() && (s.peerTLS.cert == "" || s.peerTLS.key == "" || s.peerTLS.ca == ""):
 		return errors.New("--cluster-tls-cert, --cluster-tls-key and --cluster-tls-ca go together: give all three")
 	}
-	if f := s.clusterTLS(); f != nil {
-		if err := f.load(); err != nil {
+	// The clients' files have been read already, and a pipe can be read only once.
+	if s.peerTLS.isSet() {
+		if err := s.peerTLS.load(); err != nil {
 			return err
 		}
+	}
+	if f := s.clusterTLS(); f != nil {
 		s.store.Cluster.TLS = f.inUse.Load()
 	}
 	s.store.Cluster.Version = buildVersion()
