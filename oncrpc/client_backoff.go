@@ -12,7 +12,8 @@ type Backoff struct {
 	// Factor multiplies the wait after each copy. 1 gives a fixed timer. Less means 2.
 	Factor float64
 
-	// Max bounds a wait. Zero means 16 times [Dialer.Retransmit].
+	// Max bounds a wait, before Jitter moves it. Zero means 16 times [Dialer.Retransmit],
+	// and with Adaptive at least 3.2 s.
 	Max time.Duration
 
 	// Jitter, from 0 to 1, moves each wait at random by up to that share of its length.
@@ -24,12 +25,18 @@ type Backoff struct {
 
 	// Adaptive makes the first wait follow the measured round trip, as TCP's does
 	// (RFC 6298), with a floor of 10 ms. Retransmit serves until there is a measurement.
+	// Only a call that was sent once is measured. Until one is, each wait that runs out
+	// makes new calls wait at least twice as long, whatever Factor is (Karn's rule).
 	Adaptive bool
 }
 
 const (
 	defaultMaxBackoff = 16 // times the first wait
 	minAdaptiveWait   = 10 * time.Millisecond
+
+	// A timer that cannot outgrow the round trip never gets to measure it. So a short
+	// first guess must not lower the default bound of an adaptive one.
+	leastAdaptiveMax = defaultMaxBackoff * datagramRetransmit
 )
 
 // A retransmitTimer says how long to wait for each copy of a client's calls.
@@ -45,7 +52,11 @@ func newRetransmitTimer(first time.Duration, b Backoff) *retransmitTimer {
 	if !(b.Factor >= 1) {
 		b.Factor = 2
 	}
-	b.Max = positiveOr(b.Max, defaultMaxBackoff*first)
+	usualMax := defaultMaxBackoff * first
+	if b.Adaptive {
+		usualMax = max(usualMax, leastAdaptiveMax)
+	}
+	b.Max = positiveOr(b.Max, usualMax)
 	return &retransmitTimer{Backoff: b, wait: min(first, b.Max)}
 }
 
@@ -58,15 +69,21 @@ func (t *retransmitTimer) first() time.Duration {
 }
 
 // after returns the wait that follows one that ran out. By Karn's rule, new calls keep
-// the longer wait until one of them is answered at its first copy.
+// a longer wait until one of them is answered at its first copy.
 func (t *retransmitTimer) after(wait time.Duration) time.Duration {
-	wait = time.Duration(min(float64(wait)*t.Factor, float64(t.Max)))
 	if t.Adaptive {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.wait = max(t.wait, wait)
+		t.wait = max(t.wait, t.stretched(wait, max(t.Factor, 2)))
 	}
-	return wait
+	return t.stretched(wait, t.Factor)
+}
+
+func (t *retransmitTimer) stretched(wait time.Duration, factor float64) time.Duration {
+	if longer := float64(wait) * factor; longer < float64(t.Max) {
+		return time.Duration(longer)
+	}
+	return t.Max
 }
 
 func (t *retransmitTimer) isLast(sends int) bool { return t.Tries > 0 && sends >= t.Tries }
