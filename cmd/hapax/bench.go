@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,10 +27,24 @@ const (
 	maxBenchKeys    = 1 << 24
 )
 
+// schemeNone is version 1 of the KV program, on a server whose cache is off.
+const schemeNone kvprog.Scheme = "none"
+
+// schemesOf returns what cmd takes as --scheme, the default first. Only bench starts a
+// server, so only it can turn the cache off.
+func schemesOf(cmd *cobra.Command) []kvprog.Scheme {
+	schemes := []kvprog.Scheme{kvprog.SchemeSession, kvprog.SchemeClerk, kvprog.SchemeDRC}
+	if cmd.Name() == "bench" {
+		return append(schemes, schemeNone)
+	}
+	return schemes
+}
+
 type bench struct {
 	clientFlags
 	config  load.Config
 	history string
+	noCache bool
 }
 
 func newBenchCommand() *cobra.Command {
@@ -39,6 +55,7 @@ func newBenchCommand() *cobra.Command {
 		Long: `Put load on a server, and measure its rate and latency.
 
 Without --server it starts a server of its own, with the flags after --.
+--scheme none is version 1 of the program, and turns that server's cache off.
 It writes keys under hapax-bench/, and leaves them there.`,
 		Example: `  hapax bench --udp --scheme drc --connections 4 --depth 32
   hapax bench --connections 64 -- --data /tmp/bench
@@ -65,6 +82,11 @@ func (b *bench) run(cmd *cobra.Command, serveFlags []string) error {
 	if err := cmp.Or(b.resolve(), b.check(cmd, serveFlags)); err != nil {
 		return err
 	}
+	if b.dialer.Scheme == schemeNone {
+		b.noCache = true
+		b.dialer.Scheme = kvprog.SchemeDRC
+		serveFlags = append(serveFlags, "--drc-entries", "0")
+	}
 	if len(b.servers) == 0 {
 		self, err := os.Executable()
 		if err != nil {
@@ -79,6 +101,7 @@ func (b *bench) run(cmd *cobra.Command, serveFlags []string) error {
 	}
 	c := &b.config
 	c.Network, c.Addresses, c.Dialer, c.Timeout = networkName(b.udp), b.servers, b.dialer, b.timeout
+	c.CountDoubled = true
 	if c.Calls > 0 && !cmd.Flags().Changed("duration") {
 		c.Duration = 0
 	}
@@ -95,11 +118,14 @@ func (b *bench) run(cmd *cobra.Command, serveFlags []string) error {
 }
 
 func (b *bench) check(cmd *cobra.Command, serveFlags []string) error {
+	isCacheFlag := func(flag string) bool { return strings.HasPrefix(flag, "--drc-") }
 	switch c := b.config; {
 	case len(serveFlags) > 0 && cmd.ArgsLenAtDash() != 0:
 		return fmt.Errorf("unexpected %q; usage: %s", serveFlags[0], cmd.UseLine())
 	case len(serveFlags) > 0 && len(b.servers) > 0:
 		return errors.New("flags after -- are for a server that bench starts: leave out them or --server")
+	case b.dialer.Scheme == schemeNone && slices.ContainsFunc(serveFlags, isCacheFlag):
+		return errors.New("--scheme none turns the cache off: leave out the --drc flags, or give --scheme drc")
 	case c.Depth < 1 || c.Depth > kvprog.KV_MAX_SLOTS:
 		return fmt.Errorf("--depth must be 1 to %d", kvprog.KV_MAX_SLOTS)
 	case c.Connections < 1 || c.Connections > maxBenchCallers/c.Depth:
@@ -127,6 +153,9 @@ func (b *bench) measure(cmd *cobra.Command) error {
 	bar.Stop()
 	if err != nil {
 		return b.explain(err)
+	}
+	if b.noCache && result.Cached {
+		cmd.PrintErrln("hapax: warning: the server's cache is on, so this was --scheme drc; start the server with --drc-entries 0")
 	}
 	if b.json {
 		err = printJSON(cmd.OutOrStdout(), result)

@@ -63,6 +63,7 @@ A JSON of - is read from standard input; put -- before one that is negative.`,
 	optionalChoiceVar(cmd, &f.dialer.Resend, "resend", "when to send the call again (default: reconnect on TCP, timer on UDP)",
 		oncrpc.ResendNever, oncrpc.ResendReconnect, oncrpc.ResendTimer)
 	durationVar(flags, &f.dialer.Retransmit, "retransmit", 0, "first wait of --resend timer, which it turns on (default: by transport)")
+	backoffVars(flags, &f.dialer.Backoff)
 	flags.BoolVar(&f.once, "once", false, "call in a session, so that it runs once; the server must use package once")
 	flags.BoolVar(&f.dialer.AnySource, "any-source", false, "with --udp, take a reply from any address")
 	sizeVar(flags, &f.dialer.MaxRecord, "max-record", oncrpc.DefaultMaxRecord, "the largest call or reply over TCP")
@@ -155,6 +156,9 @@ func (f *callFlags) completeDialer(cmd *cobra.Command) (err error) {
 		return fmt.Errorf("--resend %v has no timer: leave out --retransmit", f.dialer.Resend)
 	case f.timeout == 0:
 		return errors.New("--timeout must be above 0")
+	}
+	if err := turnOnTimer(&f.dialer); err != nil {
+		return err
 	}
 	f.dialer.Cred, err = f.auth.cred(cmd.Flags())
 	return err

@@ -40,7 +40,8 @@ func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
 	flags.BoolVar(&f.udp, "udp", false, "use UDP, and TCP only for what does not fit a datagram")
 	durationVar(flags, &f.timeout, "timeout", 10*time.Second, "give up on a call after this long")
 	durationVar(flags, &f.dialer.RPC.Retransmit, "retransmit", 0, "first wait before a call is sent again (default: by transport)")
-	choiceVar(cmd, &f.dialer.Scheme, "scheme", "how the server recognises a repeated write", kvprog.SchemeSession, kvprog.SchemeClerk, kvprog.SchemeDRC)
+	backoffVars(flags, &f.dialer.RPC.Backoff)
+	choiceVar(cmd, &f.dialer.Scheme, "scheme", "how the server recognises a repeated write", schemesOf(cmd)...)
 	jsonVar(flags, &f.json)
 	f.tls.addDialerFlags(flags)
 }

@@ -23,6 +23,9 @@ type caller struct {
 	value  []byte
 	writes int
 
+	changes    int64  // writes that got KV_OK
+	lastChange uint64 // the revision of the latest
+
 	// The last revision seen, so that some swaps succeed.
 	seenKey      string
 	seenRevision uint64
@@ -36,6 +39,7 @@ func newCaller(r *run, client *kvprog.Client, index int) *caller {
 func (c *caller) call(ctx context.Context, next schedule) {
 	pick := c.Mix.picker(c.random)
 	ctx = context.WithoutCancel(ctx)
+	defer func() { c.witness.addChanges(c.changes, c.lastChange) }()
 	for due, ok := next(); ok; due, ok = next() {
 		op := c.choose(pick())
 		if c.History != nil {
@@ -43,6 +47,10 @@ func (c *caller) call(ctx context.Context, next schedule) {
 		}
 		err := c.perform(ctx, &op)
 		c.tally.add(time.Since(due), err)
+		if err == nil && changes(op.Kind) {
+			c.changes++
+			c.lastChange = op.Revision
+		}
 		if status, telling := statusOf(err); telling && c.History != nil {
 			op.Status = status
 			c.History.End(op)
@@ -51,7 +59,8 @@ func (c *caller) call(ctx context.Context, next schedule) {
 }
 
 func (c *caller) choose(kind history.Kind) history.Op {
-	op := history.Op{Client: c.number, Kind: kind, Key: c.keys[c.random.IntN(len(c.keys))]}
+	key := c.random.IntN(len(c.keys))
+	op := history.Op{Client: c.number, Kind: kind, Key: c.keys[key]}
 	switch kind {
 	case history.ID:
 		op.Key = ""
@@ -63,14 +72,24 @@ func (c *caller) choose(kind history.Kind) history.Op {
 		}
 		fallthrough
 	case history.Put, history.Append, history.Create:
-		if c.History != nil { // values that differ show a write that ran twice
-			c.writes++
-			mark := fmt.Appendf(nil, "[%d.%d]", c.number, c.writes)
-			c.value = append(mark, c.filler[min(len(mark), c.ValueSize):]...)
+		if c.witness.marked != nil {
+			c.witness.marked[key].Store(true)
+		}
+		if c.History != nil || c.witness.marked != nil {
+			c.markValue()
+		}
+		if c.History != nil {
 			op.Value = string(c.value)
 		}
 	}
 	return op
+}
+
+// markValue makes the next value differ from all others, which shows a write that ran twice.
+func (c *caller) markValue() {
+	c.writes++
+	mark := fmt.Appendf(make([]byte, 0, c.ValueSize), "[%s%d.%d]", c.witness.tag, c.number, c.writes)
+	c.value = append(mark, c.filler[min(len(mark), c.ValueSize):]...)
 }
 
 // perform makes op's call and fills in what it returned.

@@ -49,6 +49,10 @@ type Config struct {
 	Prefix string
 	// FirstClient is the history's number for the first caller, for runs that share one.
 	FirstClient int
+	// CountDoubled fills in Result.Doubled, by reads before and after the run.
+	CountDoubled bool
+	// Before and After, if set, are called around the calls that are measured.
+	Before, After func()
 	// Progress, if set, is called a few times a second with the calls answered so far.
 	Progress func(calls int64, elapsed time.Duration)
 }
@@ -57,19 +61,46 @@ type Config struct {
 // those in flight. It fails only if it cannot begin.
 func Run(ctx context.Context, config Config) (*Result, error) {
 	r := newRun(config)
+	dialer := r.Dialer
+	if r.CountDoubled {
+		dialer.RPC.Intercept = r.witness.countCopies
+	}
 	clients := make([]*kvprog.Client, r.Connections)
 	for i := range clients {
-		client, err := r.Dialer.NewClient(r.Network, r.Addresses...)
+		client, err := dialer.NewClient(r.Network, r.Addresses...)
 		if err != nil {
 			return nil, err
 		}
 		clients[i] = client
 	}
 	defer closeAll(clients)
-	if err := r.prepare(ctx); err != nil {
+	aside, err := r.newAsideClient()
+	if err != nil {
 		return nil, err
 	}
+	defer aside.Close()
+	if err := r.prepare(ctx, aside); err != nil {
+		return nil, err
+	}
+	if r.CountDoubled {
+		r.witness.before = r.readCounters(ctx, aside)
+	}
 
+	if r.Before != nil {
+		r.Before()
+	}
+	result := r.measure(ctx, clients)
+	if r.After != nil {
+		r.After()
+	}
+	if r.CountDoubled {
+		r.countDoubled(context.WithoutCancel(ctx), aside, result)
+	}
+	return result, nil
+}
+
+// measure makes the run's calls.
+func (r *run) measure(ctx context.Context, clients []*kvprog.Client) *Result {
 	began := time.Now()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -86,14 +117,15 @@ func Run(ctx context.Context, config Config) (*Result, error) {
 	result := r.tally.result(time.Since(began), clients)
 	stop()
 	reporter.Wait()
-	return result, nil
+	return result
 }
 
 type run struct {
 	Config
-	keys   []string
-	filler []byte // a value, shared by all callers
-	tally  *tally
+	keys    []string
+	filler  []byte // a value, shared by all callers
+	tally   *tally
+	witness *witness
 }
 
 func newRun(c Config) *run {
@@ -112,19 +144,25 @@ func newRun(c Config) *run {
 	for i := range cmp.Or(c.Keys, DefaultKeys) {
 		r.keys = append(r.keys, fmt.Sprint(r.Prefix, i))
 	}
+	r.witness = newWitness(c, len(r.keys))
 	return r
+}
+
+// asideCalls is how many calls that are not measured may be in flight.
+const asideCalls = 64
+
+// newAsideClient returns a client for the calls that are not measured. The limit on
+// tries is under study, and must not make those calls fail.
+func (r *run) newAsideClient() (*kvprog.Client, error) {
+	dialer := r.Dialer
+	dialer.Slots = asideCalls
+	dialer.RPC.Backoff.Tries = 0
+	return dialer.NewClient(r.Network, r.Addresses...)
 }
 
 // prepare makes sure that a server is there and that reads will find values.
 // A history's keys must start missing.
-func (r *run) prepare(ctx context.Context) error {
-	dialer := r.Dialer
-	dialer.Slots = 64
-	client, err := dialer.NewClient(r.Network, r.Addresses...)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
+func (r *run) prepare(ctx context.Context, client *kvprog.Client) error {
 	probe, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	if _, err := client.Get(probe, r.keys[0]); err != nil && err != kvprog.KV_NOENT {
@@ -134,7 +172,7 @@ func (r *run) prepare(ctx context.Context) error {
 		return nil
 	}
 	puts, ctx := errgroup.WithContext(ctx)
-	puts.SetLimit(dialer.Slots)
+	puts.SetLimit(asideCalls)
 	for _, key := range r.keys {
 		puts.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, r.Timeout)

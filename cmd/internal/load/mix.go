@@ -16,6 +16,11 @@ var kinds = []history.Kind{
 	history.Create, history.Swap, history.List, history.ID,
 }
 
+// changes reports whether an operation that gets KV_OK has changed a key.
+func changes(kind history.Kind) bool {
+	return kind != history.Get && kind != history.List && kind != history.ID
+}
+
 // A Mix gives each operation's weight.
 type Mix map[history.Kind]int
 
@@ -52,6 +57,16 @@ func (m Mix) String() string {
 		}
 	}
 	return strings.Join(items, ",")
+}
+
+// onlyAppends reports whether the mix has appends, and no other write.
+func (m Mix) onlyAppends() bool {
+	for kind, weight := range m {
+		if weight > 0 && changes(kind) && kind != history.Append {
+			return false
+		}
+	}
+	return m[history.Append] > 0
 }
 
 func (m Mix) total() (sum int) {

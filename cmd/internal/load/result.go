@@ -23,6 +23,15 @@ type Result struct {
 	Missed     int64            `json:"missed"` // due at a fixed rate, and not begun by the end
 	FirstError string           `json:"first_error,omitempty"`
 
+	// Doubled counts the writes that ran more than once. It is nil if that cannot be told.
+	Doubled *int64 `json:"doubled"`
+	// Estimated says that Doubled is an estimate.
+	Estimated bool `json:"doubled_estimated"`
+	// Cached says that the server's duplicate-request cache saw calls during the run.
+	Cached bool `json:"-"`
+	// Doubt is why Doubled is nil.
+	Doubt error `json:"-"`
+
 	Retransmissions uint64 `json:"retransmissions"`
 	Retries         uint64 `json:"retries"`
 	Redials         uint64 `json:"redials"`

@@ -25,6 +25,14 @@ func (r *Result) String() string {
 		fmt.Fprintf(&text, "  %s %s", status, humanize.Comma(r.Statuses[status]))
 	}
 	fmt.Fprintf(&text, "\nnetwork   retransmissions %d  retries %d  redials %d  failovers %d\n", r.Retransmissions, r.Retries, r.Redials, r.Failovers)
+	switch {
+	case r.Doubt != nil:
+		fmt.Fprintf(&text, "doubled   cannot tell: %s\n", terminal.Safe(r.Doubt.Error()))
+	case r.Estimated:
+		fmt.Fprintf(&text, "doubled   about %s of the writes ran more than once\n", humanize.Comma(*r.Doubled))
+	case r.Doubled != nil:
+		fmt.Fprintf(&text, "doubled   %s of the writes ran more than once\n", humanize.Comma(*r.Doubled))
+	}
 	if r.Missed > 0 {
 		fmt.Fprintf(&text, "missed    %s calls were due and had not begun at the end\n", humanize.Comma(r.Missed))
 	}

@@ -1,0 +1,101 @@
+package load
+
+import (
+	"context"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/kvserver"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/fault"
+)
+
+// behindRules returns a run on a server with no cache, whose writes meet the rules.
+// Its client sends a copy only after a reset, so the counts are the same on any machine.
+func behindRules(t *testing.T, rules ...string) Config {
+	store, err := kvserver.Open(kvserver.Config{})
+	check(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	server := new(oncrpc.Server)
+	store.Register(server)
+	go server.Serve(listener)
+	proxy, err := fault.Listen("127.0.0.1:0", listener.Addr().String(), fault.Config{})
+	check(t, err)
+	t.Cleanup(func() { proxy.Close(); server.Close(); store.Close() })
+	return Config{
+		Addresses:    []string{proxy.Addr().String()},
+		Dialer:       kvprog.Dialer{Scheme: kvprog.SchemeDRC, RPC: oncrpc.Dialer{Retransmit: time.Hour}},
+		Calls:        20,
+		Keys:         3,
+		ValueSize:    MarkSize,
+		CountDoubled: true,
+		Before:       func() { proxy.SetRules(fault.MustParseRules(rules...)) },
+		After:        func() { proxy.SetRules(nil) },
+	}
+}
+
+func TestDoubled(t *testing.T) {
+	const cannotTell = -1
+	for name, c := range map[string]struct {
+		rules         []string
+		puts, appends int64
+	}{
+		"no fault":                {nil, 0, 0},
+		"lost calls":              {[]string{"reset call first=2"}, 0, 0},
+		"one write runs 4 times":  {[]string{"reset reply first=3"}, 1, 1},
+		"two writes run twice":    {[]string{"reset reply nth=2", "reset reply nth=9", "reset call nth=15"}, 2, 2},
+		"the network makes twins": {[]string{"duplicate call first=5"}, cannotTell, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := behindRules(t, c.rules...)
+			// The second run of appends finds the marks of the first.
+			for _, kind := range []history.Kind{history.Put, history.Append, history.Append} {
+				config.Mix = Mix{kind: 1}
+				result, err := Run(t.Context(), config)
+				check(t, err)
+				got, want := int64(cannotTell), c.appends
+				if kind == history.Put {
+					want = c.puts
+				}
+				if result.Doubled != nil {
+					got = *result.Doubled
+				}
+				if got != want || result.Estimated {
+					t.Errorf("%s: want %d doubled:\n%v", kind, want, result)
+				}
+			}
+		})
+	}
+}
+
+func TestAnotherWriterIsNotTakenForDoubledWrites(t *testing.T) {
+	config := behindRules(t)
+	other, err := kvprog.NewClient("tcp", config.Addresses...)
+	check(t, err)
+	defer other.Close()
+	config.Before = func() { other.Put(context.Background(), "other", nil) }
+	result, err := Run(t.Context(), config)
+	check(t, err)
+	if result.Doubled != nil || result.Doubt == nil {
+		t.Errorf("puts:\n%v", result)
+	}
+	config.Mix = Mix{history.Append: 1}
+	result, err = Run(t.Context(), config)
+	check(t, err)
+	if result.Doubled == nil || *result.Doubled != 0 {
+		t.Errorf("appends:\n%v", result)
+	}
+}
+
+func TestShareEstimates(t *testing.T) {
+	// Half of the 400 retransmissions ran: so did one of half of the writes that had
+	// one, and of seven in eight of those that had three.
+	doubled, estimated, err := share(200, map[int64]int64{1: 160, 3: 80})
+	if doubled != 80+70 || !estimated || err != nil {
+		t.Errorf("got %d, %v, %v", doubled, estimated, err)
+	}
+}
