@@ -1,0 +1,53 @@
+//go:build linux
+
+package interop
+
+import (
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/internal/testenv"
+)
+
+func python(t *testing.T, status int, args ...string) string {
+	t.Helper()
+	script := filepath.Join(testenv.Root(t), "examples", "python", "kv.py")
+	return testenv.Exits(t, status, testenv.Command(t, "python3", append([]string{"-I", script}, args...)...))
+}
+
+func TestThePythonClientWritesOnce(t *testing.T) {
+	t.Parallel()
+	server := serve(t, "off")
+	proxy := startProxy(t, server.address, "--rule", "reset reply proc=2 first=2", "--rule", "duplicate call proc=2")
+	long := strings.Repeat("é", 50_001)
+
+	python(t, 1, proxy.address, "get", "k")
+	python(t, 0, proxy.address, "append", "k", "x")
+	proxy.await("reset reply")
+	python(t, 0, server.address, "append", "k", long)
+	if got := python(t, 0, server.address, "get", "k"); got != "x"+long+"\n" {
+		t.Errorf("the value has %d bytes, and begins %.10q", len(got), got)
+	}
+	python(t, 0, server.address, "put", "k", "new")
+	expect(t, run(t, "hapax", "get", "k", "--server", server.address), "new")
+	expect(t, python(t, 2, server.address, "put", "", "v"), "status 6")
+	expect(t, python(t, 2, server.address, "frobnicate"), "get KEY")
+}
+
+func TestThePythonClientSaysWhenItCannotKnow(t *testing.T) {
+	t.Parallel()
+	script := filepath.Join(testenv.Root(t), "examples", "python", "kv.py")
+	address := testenv.LastingAddress(t)
+	server := serve(t, "off", "--listen", address)
+	proxy := startProxy(t, address, "--rule", "drop reply proc=2 first=1")
+
+	client := testenv.Start(t, testenv.Command(t, "python3", "-I", script, proxy.address, "append", "k", "x"))
+	proxy.await("drop reply")
+	server.end(syscall.SIGKILL)
+	serve(t, "off", "--listen", address) // it has forgotten the session
+	if status := client.Wait(); status != 3 {
+		t.Errorf("exit status %d:\n%s", status, client.Output())
+	}
+}
