@@ -22,7 +22,7 @@ func TestThePagesQuoteCodeThatRuns(t *testing.T) {
 			code += squeeze(string(source))
 		}
 	}
-	for _, name := range []string{"connections.md", "observing.md"} {
+	for _, name := range []string{"connections.md", "handlers.md", "observing.md"} {
 		page, err := os.ReadFile(filepath.Join("..", "docs", name))
 		testenv.Check(t, err)
 		blocks := regexp.MustCompile("(?s)```go(.*?)```").FindAllStringSubmatch(string(page), -1)
