@@ -2,6 +2,7 @@ package kvprog
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
@@ -18,7 +19,8 @@ func (x xids) get(ctx context.Context, key KVKey) (KVResult, error) {
 func (x xids) write(ctx context.Context, w KVWrite) (KVResult, error) {
 	request := request[KVResult]{large: w.large(), unnumbered: true}
 	request.call = func(ctx context.Context, rpc *oncrpc.Client) (KVResult, KVStatus, error) {
-		switch v1 := NewKVV1Client(rpc); w.Op {
+		v1 := NewKVV1Client(rpc)
+		switch w.Op {
 		case KV_OP_PUT:
 			return withStatus(v1.KVPut(ctx, w.Put))
 		case KV_OP_APPEND:
@@ -27,8 +29,10 @@ func (x xids) write(ctx context.Context, w KVWrite) (KVResult, error) {
 			return withStatus(v1.KVDelete(ctx, w.Key))
 		case KV_OP_CREATE:
 			return withStatus(v1.KVCreate(ctx, w.Create))
-		default:
+		case KV_OP_SWAP:
 			return withStatus(v1.KVSwap(ctx, w.Swap))
+		default:
+			return KVResult{}, KV_OK, fmt.Errorf("version 1 has no procedure for the op %v", w.Op)
 		}
 	}
 	answer := request.send(ctx, x.route)

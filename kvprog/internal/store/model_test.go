@@ -184,8 +184,10 @@ func (m *model) write(c *machine.Command, canStore func(replyBytes int) bool) re
 		after[w.Key] = modelEntry{old.value + string(w.Value), r.Number, nil}
 	case kvprog.KV_OP_CREATE:
 		after[w.Key] = modelEntry{string(w.Value), r.Number, &w.Verifier}
-	default:
+	case kvprog.KV_OP_PUT, kvprog.KV_OP_SWAP:
 		after[w.Key] = modelEntry{string(w.Value), r.Number, nil}
+	default:
+		panic("the model does not know " + op.String())
 	}
 	if dataBytes(after) > max(dataBytes(m.data), c.Limits.Bytes) || !canStore(len(r.Value)) {
 		return reply{Status: kvprog.KV_NOSPACE}
