@@ -45,6 +45,7 @@ func (s *serve) addFlags(cmd *cobra.Command) {
 	sizeVar(flags, &s.cache.MaxBytes, "drc-bytes", drc.DefaultMaxBytes, "most bytes in the cache")
 	durationVar(flags, &s.cache.TTL, "drc-ttl", drc.DefaultTTL, "how long the cache keeps a reply after its last use")
 	choiceVar(cmd, &s.scope, "drc-scope", "whether the cache knows a client by address and port, or by host alone", "address", "host")
+	addStoredCacheFlag(flags)
 
 	addStoreLimits(flags, &s.store)
 	addTransportLimits(flags, &s.rpc)
@@ -103,6 +104,9 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 	}
 	if s.cache.MaxEntries > 0 || !flags.Changed("drc-entries") {
 		s.store.Cache = drc.New(s.cache)
+	}
+	if err := s.configureStoredCache(flags); err != nil {
+		return err
 	}
 	s.rpc.Quick = true
 	s.rpc.Logger = s.log

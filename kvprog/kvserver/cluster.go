@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/cluster"
-	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 )
 
@@ -99,15 +98,6 @@ func (c *Config) openNode() (store.Backend, error) {
 	})
 }
 
-// format returns the newest format of command that the back end takes. In a cluster
-// that is the one which all members are agreed to read, and it never falls.
-func (s *Server) format() uint32 {
-	if node, isNode := s.backend.(*cluster.Node); isNode {
-		return node.Format()
-	}
-	return machine.NewestFormat
-}
-
 // NodeStats are what a cluster's node knows beyond its [Server.Counters].
 type NodeStats struct {
 	AgreedFormat int            // that the cluster uses
@@ -124,7 +114,7 @@ func (s *Server) NodeStats() NodeStats {
 	if !isNode {
 		return NodeStats{}
 	}
-	stats := NodeStats{AgreedFormat: int(s.format()), Followers: map[string]Lag{}}
+	stats := NodeStats{AgreedFormat: int(node.Format()), Followers: map[string]Lag{}}
 	stats.DigestIndex, stats.DigestMismatches = node.DigestStats()
 	for _, f := range node.Details().Followers {
 		stats.Followers[string(f.Name)] = lagOf(f)

@@ -32,9 +32,17 @@ type Config struct {
 	// everything is in memory and is lost when the server stops.
 	Dir string
 
-	// Cache holds the replies to version 1's writes. Without one, every copy of
-	// such a write runs.
+	// Cache holds the replies to version 1's writes, in memory. With neither it nor
+	// StoredCache, every copy of such a write runs.
 	Cache *drc.Cache
+
+	// StoredCache takes the place of Cache, and needs a Dir. Each reply is stored in
+	// the same commit as its write, within these bounds. So a stock client's write
+	// runs once across a crash, and across a failover if the client keeps its address
+	// and port. The TTL counts only the time in which the store is up.
+	//
+	// A server replays the stored replies that it finds even if this is nil.
+	StoredCache *drc.Config
 
 	// Lease is how long a silent clerk or session is sure to be remembered.
 	Lease time.Duration
@@ -100,6 +108,10 @@ func (c *Config) resolve() error {
 		return errors.New("a limit cannot be negative")
 	case (c.Node != "") != (len(c.Cluster.Addresses) > 0) || c.Node != "" && c.Dir == "":
 		return errors.New("a node needs its name, its cluster's addresses and a data directory")
+	case c.StoredCache != nil && (c.Dir == "" || c.Cache != nil):
+		return errors.New("a stored cache needs a data directory, and takes the place of a cache in memory")
+	case c.StoredCache != nil && c.StoredCache.TTL.Milliseconds() >= math.MaxUint32:
+		return errors.New("the TTL of a stored cache must be 49 days or less")
 	case c.ElectionTimeout != 0 && (c.ElectionTimeout < 20*time.Millisecond || c.ElectionTimeout > time.Minute):
 		return errors.New("the election timeout must be between 20ms and 1m")
 	}
@@ -124,5 +136,20 @@ func (c *Config) limits() machine.Limits {
 		ReplyBytes: uint64(c.MaxReplyBytes),
 		Clerks:     uint32(min(c.MaxClerks, math.MaxInt32)),
 		Sessions:   uint32(min(c.MaxSessions, math.MaxInt32)),
+	}
+}
+
+// cacheLimits gives the fields of StoredCache the defaults that they have in a [drc.Cache].
+func (c *Config) cacheLimits() machine.CacheLimits {
+	cache := c.StoredCache
+	if cache == nil {
+		return machine.CacheLimits{}
+	}
+	ttl := cmp.Or(max(cache.TTL, 0), drc.DefaultTTL)
+	return machine.CacheLimits{
+		TTLMs:   uint32((ttl + time.Millisecond - 1).Milliseconds()),
+		AnyPort: cache.Scope == drc.ScopeHost,
+		Entries: uint64(cmp.Or(max(cache.MaxEntries, 0), math.MaxInt)),
+		Bytes:   uint64(cmp.Or(max(cache.MaxBytes, 0), drc.DefaultMaxBytes)),
 	}
 }

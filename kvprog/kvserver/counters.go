@@ -34,7 +34,8 @@ func (s *Server) Counters() []Counter {
 	total := func(name string, value uint64, help string) Counter { return Counter{name, help, value, false} }
 	gauge := func(name string, value uint64, help string) Counter { return Counter{name, help, value, true} }
 
-	kept, cache := s.backend.Stats(), s.config.Cache.Stats()
+	kept := s.backend.Stats()
+	cache := s.cacheStats(kept.Cache)
 	counters := []Counter{
 		gauge("keys", kept.Keys, "Live keys."),
 		gauge("bytes", kept.Bytes, "Summed lengths of the live keys and values."),
@@ -56,6 +57,7 @@ func (s *Server) Counters() []Counter {
 		total("drc_mismatches", uint64(cache.Mismatches), "Calls with a cached XID but another user or other arguments."),
 		total("drc_evictions", uint64(cache.Evictions), "Entries pushed out of the cache before their time."),
 		gauge("drc_entries", uint64(cache.Entries), "Entries in the cache."),
+		gauge("drc_stored", kept.Cache.Entries, "Entries of the cache that are kept with the data."),
 		gauge("drc_bytes", uint64(cache.Bytes), "Bytes that the cache holds."),
 		gauge("drc_window_ms", uint64(cache.Window.Milliseconds()), "How late a version 1 retry may safely come, in milliseconds."),
 		gauge("drc_min_window_ms", uint64(cache.MinWindow.Milliseconds()), "The smallest such window of the last 5 minutes, in milliseconds."),

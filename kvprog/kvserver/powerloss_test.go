@@ -13,8 +13,10 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/hapax-rpc/hapax/drc"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 // TestPowerLoss takes 30 stores through 20 power cuts each. A cut comes before a
@@ -22,10 +24,10 @@ import (
 // some or all of the blocks and names that were not synced. One in five is an
 // I/O error first.
 func TestPowerLoss(t *testing.T) {
-	var writes, retried, ids int
+	var writes, retried, stockRetried, ids int
 	for seed := range uint64(30) {
 		r := rand.New(rand.NewPCG(seed, 0))
-		c := &clients{t: t, seed: seed, writers: make([]writer, 4)}
+		c := &clients{t: t, seed: seed, writers: make([]writer, 6)}
 		disk := vfs.NewCrashableMem()
 		for range 20 {
 			l := &life{disk: disk, cutAt: 1 + r.Int64N(140), ioError: r.IntN(5) == 0}
@@ -37,10 +39,11 @@ func TestPowerLoss(t *testing.T) {
 		for _, w := range c.writers {
 			writes, retried = writes+int(w.acked), retried+w.foundRun
 		}
+		stockRetried += c.writers[4].foundRun + c.writers[5].foundRun
 		ids += c.ids
 	}
-	t.Logf("600 cuts: %d writes, of which %d ran and lost their answer; %d ids", writes, retried, ids)
-	if writes < 1000 || retried < 50 || ids < 500 {
+	t.Logf("600 cuts: %d writes, of which %d ran and lost their reply, %d of them stock clients'; %d ids", writes, retried, stockRetried, ids)
+	if writes < 1000 || retried < 50 || stockRetried < 20 || ids < 500 {
 		t.Error("the cuts met too little work to show anything")
 	}
 }
@@ -85,7 +88,7 @@ func (l *life) run(c *clients) *vfs.MemFS {
 		}
 		return l.cutPower()
 	}
-	config := Config{IDBatch: 3}
+	config := Config{Dir: "/data", IDBatch: 3, StoredCache: &drc.Config{MaxEntries: 8}} // so that batches evict too
 	check(config.resolve())
 	s := newServer(config, backend)
 	defer s.Close()
@@ -101,7 +104,7 @@ type clients struct {
 	t       *testing.T
 	seed    uint64
 	session kvprog.KVSessionID
-	writers []writer // two clerks, and two slots of the session
+	writers []writer // two clerks, two slots of the session, and two stock clients
 	lastID  uint64
 	ids     int
 }
@@ -157,10 +160,13 @@ func (c *clients) write(s *Server, i int, heard func(kvprog.KVStatus) bool) {
 		w.read = stored
 
 		write := appending(string(key), next)
-		if i < 2 {
+		switch i {
+		case 0, 1:
 			direct(s, kvprog.KV_V2, kvprog.KV_CLERK_WRITE, &kvprog.KVClerkWriteArgs{Clerk: kvprog.KVClerk{ID: uint64(i), Seq: seq, Ack: w.acked}, Write: write}, &got)
-		} else {
+		case 2, 3:
 			direct(s, kvprog.KV_V3, kvprog.KV_SESSION_WRITE, &kvprog.KVSlotWriteArgs{Session: c.session, Slot: uint32(i), Seq: seq, Write: write}, &got)
+		default:
+			got = must(stockCall{from: fmt.Sprint("10.0.0.1:", i), transport: oncrpc.TCP, xid: uint32(seq), key: string(key), value: next}.send(s))
 		}
 		if !heard(got.Status) {
 			return

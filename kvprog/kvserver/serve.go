@@ -32,6 +32,7 @@ func (s *Server) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
 type responder struct {
 	server  *Server
 	stubs   [kvprog.KV_V3 + 1]oncrpc.Handler
+	args    []byte // of the call, still encoded
 	command machine.Command
 	result  machine.Result
 }
@@ -51,10 +52,12 @@ func (s *Server) respond(ctx context.Context, call *oncrpc.Call) error {
 	}
 	call.Args.Borrow()
 	r := s.responders.Get().(*responder)
+	r.args = call.Args.Rest()
 	err := r.stubs[call.Proc.Version].ServeRPC(ctx, call)
 
 	// Thousands of responders may be in use, and each must not keep a megabyte.
-	r.command.Write.Key, r.command.Write.Value = "", nil
+	r.args = nil
+	r.command.Write = machine.Write{}
 	if cap(r.result.Value) > smallReply {
 		bufpool.Put(r.result.Value)
 		r.result.Value = nil

@@ -5,6 +5,7 @@
 // repeated write: version 1 by its XID, in a [drc.Cache]; version 2 by a
 // clerk's sequence number; version 3 by a session's. With a data directory, a
 // write and its stored reply reach the disk together, before the reply is sent.
+// Version 1 has that only with a [Config.StoredCache].
 //
 // # The route of a PUT
 //
@@ -12,6 +13,7 @@
 //     has the generated stub decode the call.
 //  2. write.go: KVPut makes a command. The method write detaches the call from the
 //     goroutine that reads the sockets, and commit hands the command to the back end.
+//     If there is a stored cache, stored.go first adds which call the write is.
 //  3. ../internal/store/durable.go: Commit queues the command for the committer's
 //     goroutine and sleeps. The committer applies a group of commands, and flushes it.
 //  4. ../internal/machine/apply.go: Apply and write decide what the command does.
@@ -41,11 +43,12 @@ type Server struct {
 	epoch   uint64
 	ids     idBatch
 	disk    diskUsage
+	stored  storedCache
 
 	v1         oncrpc.Handler // behind the cache
 	responders sync.Pool
 
-	stopLeases func()
+	stopClocks func()
 	closeOnce  sync.Once
 	closeErr   error
 }
@@ -65,6 +68,7 @@ func Open(config Config) (*Server, error) {
 
 func newServer(config Config, backend store.Backend) *Server {
 	s := &Server{config: config, limits: config.limits(), backend: backend, epoch: rand.Uint64()}
+	s.stored.limits = config.cacheLimits()
 	s.ids.refilling = make(chan struct{}, 1)
 	s.responders.New = func() any { return newResponder(s) }
 	// Reads and NEXT_ID are left out: a false hit would give two clients one id.
@@ -72,9 +76,13 @@ func newServer(config Config, backend store.Backend) *Server {
 		kvprog.KV_PUT, kvprog.KV_APPEND, kvprog.KV_DELETE, kvprog.KV_CREATE, kvprog.KV_SWAP)
 
 	ctx, cancel := context.WithCancel(context.Background())
-	var keeper sync.WaitGroup
-	keeper.Go(func() { s.keepLeases(ctx) })
-	s.stopLeases = func() { cancel(); keeper.Wait() }
+	var clocks sync.WaitGroup
+	clocks.Go(func() { s.keepLeases(ctx) })
+	clocks.Go(func() { s.ageCache(ctx) })
+	s.stopClocks = func() {
+		cancel()
+		clocks.Wait()
+	}
 	return s
 }
 
@@ -97,7 +105,7 @@ func (s *Server) Err() error { return s.backend.Failure().Err() }
 // first, or its later calls get KV_UNAVAILABLE from a store on disk.
 func (s *Server) Close() error {
 	s.closeOnce.Do(func() {
-		s.stopLeases()
+		s.stopClocks()
 		s.closeErr = s.backend.Close()
 	})
 	return s.closeErr

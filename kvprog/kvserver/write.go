@@ -103,7 +103,10 @@ func (r *responder) write(ctx context.Context, call *oncrpc.Call) (kvprog.KVResu
 			return kvprog.KVResult{}, oncrpc.ErrDrop
 		}
 		r.command.Room = uint32(room)
-		switch status := r.commit(ctx, call); {
+		status, err := r.commitWrite(ctx, call)
+		switch {
+		case err != nil:
+			return kvprog.KVResult{}, err
 		case status != machine.NoRoom:
 			return r.answer(call, status), nil
 		case r.result.Number > uint64(max(call.MaxReply, 0)):

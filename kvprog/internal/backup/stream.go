@@ -27,10 +27,11 @@ const (
 )
 
 // Write writes a backup of the records that scan visits, in order and with the marks
-// last. It leaves the stream unfinished if it fails, so no part passes for the whole.
-func Write(w io.Writer, scan func(record.Visitor) error) error {
+// last. The format is the oldest that has all those records. Write leaves the stream
+// unfinished if it fails, so no part passes for the whole.
+func Write(w io.Writer, format uint32, scan func(record.Visitor) error) error {
 	out := bufio.NewWriterSize(w, 64<<10)
-	fmt.Fprintf(out, firstLine, machine.FORMAT)
+	fmt.Fprintf(out, firstLine, format)
 	zip, _ := gzip.NewWriterLevel(out, gzip.BestSpeed)
 
 	var frame []byte
@@ -107,8 +108,8 @@ func readFirstLine(in *bufio.Reader) error {
 	if _, err := fmt.Sscanf(string(line), firstLine, &format); err != nil || format == 0 {
 		return errors.New("this is not a hapax backup: make one with hapax backup")
 	}
-	if format > machine.FORMAT {
-		return fmt.Errorf("the backup has format %d, and this hapax reads up to format %d: use a newer hapax", format, machine.FORMAT)
+	if format > machine.NewestFormat {
+		return fmt.Errorf("the backup has format %d, and this hapax reads up to format %d: use a newer hapax", format, machine.NewestFormat)
 	}
 	return nil
 }
@@ -150,6 +151,8 @@ func (a *auditor) add(key, value []byte) error {
 	switch {
 	case key[0] == record.ClientTag:
 		return record.LoadClient(a.table, key, value)
+	case key[0] == record.CacheTag:
+		return record.LoadCache(a.table, key, value)
 	case key[0] != record.EntryTag || len(key) == 1 || len(key) > 1+kvprog.KV_MAX_KEY:
 		return fmt.Errorf("a record has the unknown key %.40q", key)
 	}

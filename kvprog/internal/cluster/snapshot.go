@@ -38,7 +38,7 @@ func (n *Node) boundLog(s *raftServer) {
 // dataBytes is about what a snapshot has to copy. Its file may be much smaller.
 func (n *Node) dataBytes() uint64 {
 	u := n.disk.Stats()
-	return u.Bytes + u.ReplyBytes + (u.Keys+u.Clerks+u.Sessions)*recordOverhead
+	return u.Bytes + u.ReplyBytes + u.Cache.Bytes + (u.Keys+u.Clerks+u.Sessions)*recordOverhead
 }
 
 func (n *Node) wantsSnapshot(s *raftServer) bool {

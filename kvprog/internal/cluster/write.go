@@ -59,11 +59,14 @@ func (n *Node) Commit(ctx context.Context, c *machine.Command, r *machine.Result
 	}
 }
 
-// A writeID is what the copies of a clerk's or a session's write have in common.
+// A writeID is what the copies of a numbered or a cached write have in common.
 type writeID struct {
 	client machine.ClientID
 	slot   uint32
 	seq    uint64
+
+	call        machine.Call
+	cacheLimits machine.CacheLimits
 
 	op         int32
 	revision   uint64
@@ -73,11 +76,11 @@ type writeID struct {
 
 func idOf(c *machine.Command) writeID {
 	w := &c.Write
-	return writeID{c.Client, c.Slot, c.Seq, w.Op, w.Revision, w.Verifier, xxhash.Sum64String(w.Key), xxhash.Sum64(w.Value)}
+	return writeID{c.Client, c.Slot, c.Seq, c.Call, c.CacheLimits, w.Op, w.Revision, w.Verifier, xxhash.Sum64String(w.Key), xxhash.Sum64(w.Value)}
 }
 
-// unfinishedWrites are the numbered writes that are in a batch. When writes are
-// slow, clients send copies, which would make them slower still if each were logged.
+// unfinishedWrites are the numbered and cached writes that are in a batch. When writes
+// are slow, clients send copies, which would make them slower still if each were logged.
 type unfinishedWrites struct {
 	mu     sync.Mutex // taken before a queue's
 	claims map[writeID]claim
@@ -95,7 +98,7 @@ type claim struct {
 // enter has join put c in a batch, unless c is a copy.
 func (u *unfinishedWrites) enter(c *machine.Command, join func(add func(*batch)) error) (claim, error) {
 	var own claim
-	if c.Kind != machine.NUMBERED_WRITE {
+	if c.Kind != machine.NUMBERED_WRITE && c.Kind != machine.CACHED_WRITE {
 		err := join(func(b *batch) { own = claim{batch: b, place: b.add(c)} })
 		return own, err
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"strings"
 	"sync"
@@ -179,7 +180,8 @@ func FuzzEachCommand(f *testing.F) {
 	f.Fuzz(func(t *testing.T, envelopes []byte) {
 		var again []byte
 		err := eachCommand(envelopes, func(c *machine.Command) (err error) {
-			again, err = xdr.Append(again, &machine.Envelope{Format: machine.FORMAT, Command: *c})
+			format := binary.BigEndian.Uint32(envelopes[len(again):])
+			again, err = xdr.Append(again, &machine.Envelope{Format: format, Command: *c})
 			return err
 		})
 		if err == nil && len(again) != len(envelopes) {

@@ -15,7 +15,9 @@ func (m *Machine) Apply(c *Command, r *Result) error {
 	var err error
 	switch c.Kind {
 	case WRITE:
-		status, err = m.write(c, r, kvprog.KV_MAX_VALUE)
+		status, err = m.anonymousWrite(c, r)
+	case CACHED_WRITE:
+		status, err = m.cachedWrite(c, r)
 	case NUMBERED_WRITE:
 		status, err = m.numberedWrite(c, r)
 	case RENEW:
@@ -31,6 +33,8 @@ func (m *Machine) Apply(c *Command, r *Result) error {
 		r.Number = m.usage.ID
 	case TICK:
 		m.tick(c.Keeper)
+	case AGE_CACHE:
+		m.ageCache(c, r)
 	default:
 		err = fmt.Errorf("command of unknown kind %d", c.Kind)
 	}

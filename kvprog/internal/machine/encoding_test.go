@@ -35,7 +35,7 @@ func TestCommandOfFormat1(t *testing.T) {
 	if encoded, err := xdr.Append(nil, &want); err != nil || !bytes.Equal(encoded, wire) {
 		t.Errorf("encoded %x, %v; want %x", encoded, err, wire)
 	}
-	wire[3] = FORMAT + 1
+	wire[3] = NewestFormat + 1
 	if err := xdr.Unmarshal(wire, &got); err == nil {
 		t.Error("a command of a newer format was decoded")
 	}

@@ -1,12 +1,12 @@
 // Package machine holds the rules of the KV program: the data, the sequence
-// table of clerks and sessions, their leases, and the ids.
+// table of clerks and sessions, their leases, the stored cache of version 1, and the ids.
 //
 // It has no sockets, no clock and no locks. The same commands in the same order
 // give the same results and the same state, so memory, disk and cluster all run
 // it and differ only in how a command becomes final.
 package machine
 
-//go:generate go run ../../../cmd/hapax gen --out machine_gen.go machine.x
+//go:generate go run ../../../cmd/hapax-gen --out machine_gen.go machine.x
 
 import (
 	"encoding/binary"
@@ -16,8 +16,8 @@ import (
 )
 
 // Storage is where a machine keeps its data, and where it reports each change
-// to its sequence table. All that one command tells it must become final
-// together, with the machine's [Marks]. It copies whatever it keeps.
+// to its sequence table and its cache. All that one command tells it must become final
+// together, with the machine's [Marks] and [CacheMarks]. It copies whatever it keeps.
 type Storage interface {
 	// Find returns a key's place, and describes the key. A missing one has revision 0.
 	Find(key string) (Place, Info, error)
@@ -30,6 +30,9 @@ type Storage interface {
 	SaveSlot(id ClientID, index uint32, s Slot)
 	DeleteClient(ClientID)
 	DeleteSlot(id ClientID, index uint32)
+
+	SaveCached(number uint64, reply *CachedReply)
+	DeleteCached(number uint64)
 }
 
 // A Place is a [Storage]'s own note of where a key is, or would go, which saves it
@@ -64,19 +67,21 @@ type Usage struct {
 	Marks
 	Clerks, Sessions, ReplyBytes uint64
 	Writes, Replays, Expiries    uint64
+	Cache                        CacheUsage
 }
 
 // A Machine applies commands, one at a time.
 type Machine struct {
 	storage Storage
 	clients map[ClientID]*client
+	cache   cache
 	usage   Usage
 	scratch xdr.Encoder
 }
 
 // New returns a machine that goes on from marks, with an empty sequence table.
 func New(storage Storage, marks Marks) *Machine {
-	return &Machine{storage: storage, clients: map[ClientID]*client{}, usage: Usage{Marks: marks}}
+	return &Machine{storage: storage, clients: map[ClientID]*client{}, cache: newCache(), usage: Usage{Marks: marks}}
 }
 
 // Usage returns the machine's counters.
@@ -89,6 +94,11 @@ func (m *Machine) SetApplied(index uint64) { m.usage.Applied = index }
 // command has changed nothing, and the result's Number is the room that it needs.
 // Nodes send it to each other; a client is never told it.
 const NoRoom kvprog.KVStatus = 10
+
+// NeedsCall is the status of a WRITE that comes while the cache has replies, and so
+// may be a copy of a call that has run. It has changed nothing, and must come again as
+// a CACHED_WRITE. A client is never told it.
+const NeedsCall kvprog.KVStatus = 1000
 
 // needsRoom refuses a command whose reply would carry a value of n bytes.
 func (r *Result) needsRoom(n int) kvprog.KVStatus {

@@ -4,8 +4,11 @@
  * layout takes a new format number.
  */
 
-/* The format of the commands and records below. */
+/* The format of the commands and records below, but for those of the stored cache. */
 const FORMAT = 1;
+
+/* The format of the stored cache's commands and records. */
+const CACHE_FORMAT = 2;
 
 /* Who a call says it is. A clerk's id fills the first eight bytes. */
 struct client_id {
@@ -38,10 +41,32 @@ enum kind {
 	OPEN           = 4, /* client, limits, and a count of slots */
 	CLOSE          = 5, /* client */
 	RESERVE_IDS    = 6, /* count */
-	TICK           = 7  /* keeper */
+	TICK           = 7, /* keeper */
+	CACHED_WRITE   = 8, /* write, room, limits, call, cache_limits */
+	AGE_CACHE      = 9  /* horizon, and a count of milliseconds for the next step */
 };
 
-/* A command holds everything that its result depends on, but for the state. */
+/* A call of version 1, by what its copies have in common. */
+struct call {
+	opaque         digest[16]; /* callid.Stock, with the client's port taken as 0 */
+	unsigned hyper host;       /* XXH64 of the transport's name and the client's IP address */
+	unsigned int   port;
+	unsigned int   max_reply;  /* the most bytes of results that its transport carries */
+};
+
+/* How to store a call's reply. With a ttl_ms of 0 it is not stored. */
+struct cache_limits {
+	unsigned int   ttl_ms;
+	bool           any_port; /* a copy may come from another port */
+	unsigned hyper entries;
+	unsigned hyper bytes;
+};
+
+/*
+ * A command holds everything that its result depends on, but for the state. It is
+ * logged or sent behind the number of its format: as it stands here in format 2,
+ * and as a command1 in format 1.
+ */
 struct command {
 	kind           kind;
 	limits         limits;
@@ -53,24 +78,35 @@ struct command {
 	unsigned int   count;
 	unsigned hyper keeper; /* whose clock a tick comes from */
 	write          write;
+	call           call;
+	cache_limits   cache_limits;
+	unsigned hyper horizon; /* the time on the cache's clock that its sender has waited for */
 };
 
-/* A command as it is logged or sent. One of a newer format does not decode. */
-union envelope switch (unsigned int format) {
-case FORMAT:
-	command command;
+/* The fields of a command that format 1 has. */
+struct command1 {
+	kind           kind;
+	limits         limits;
+	unsigned int   room;
+	client_id      client;
+	unsigned int   slot;
+	unsigned hyper seq;
+	unsigned hyper ack;
+	unsigned int   count;
+	unsigned hyper keeper;
+	write          write;
 };
 
 /* Where a result came from. */
 enum origin {
 	FRESH    = 0,
-	REPLAYED = 1, /* from a slot */
-	WAITED   = 2  /* from a slot whose write was not yet final when this copy came */
+	REPLAYED = 1, /* from a slot, or from the stored cache */
+	WAITED   = 2  /* likewise, but the write was not yet final when this copy came */
 };
 
 /* The answer to a command. */
 struct result {
-	int            status; /* a kv_status; but 10 says that the command lacked room */
+	int            status; /* a kv_status, or NoRoom or NeedsCall of machine.go */
 	origin         origin;
 	unsigned hyper number; /* a write's revision, the last id reserved, or the room that is needed */
 	opaque         value<1048576>;
@@ -98,6 +134,25 @@ struct slot {
 	int            status;
 	unsigned hyper revision;
 	opaque         value<1048576>;
+};
+
+/* A reply in the stored cache. */
+struct cached_reply {
+	opaque         key[16]; /* the call's digest, with its port XORed into the first four bytes */
+	unsigned hyper caller;  /* the call's host, XOR its port; for any_port, both take the port as 0 */
+	unsigned hyper expires; /* on the cache's clock */
+	unsigned int   ttl_ms;
+	int            status;
+	unsigned hyper revision;
+	opaque         value<1048576>;
+};
+
+/* The counters of the stored cache. Its clock is in milliseconds. */
+struct cache_marks {
+	unsigned hyper last;    /* the number of the reply that was last stored or replayed */
+	unsigned hyper now;     /* the time that has surely passed */
+	unsigned hyper horizon; /* the time after the clock's next step */
+	unsigned hyper evicted; /* the latest time at which an evicted reply would have expired */
 };
 
 /* The counters of a store. */

@@ -14,8 +14,11 @@ import (
 
 // Constants of the protocol.
 const (
-	// The format of the commands and records below.
+	// The format of the commands and records below, but for those of the stored cache.
 	FORMAT = 1
+
+	// The format of the stored cache's commands and records.
+	CACHE_FORMAT = 2
 )
 
 // ClientID is the struct client_id.
@@ -125,6 +128,8 @@ const (
 	CLOSE          Kind = 5 // client
 	RESERVE_IDS    Kind = 6 // count
 	TICK           Kind = 7 // keeper
+	CACHED_WRITE   Kind = 8 // write, room, limits, call, cache_limits
+	AGE_CACHE      Kind = 9 // horizon, and a count of milliseconds for the next step
 )
 
 // String returns the name of v in the protocol.
@@ -144,6 +149,10 @@ func (v Kind) String() string {
 		return "RESERVE_IDS"
 	case TICK:
 		return "TICK"
+	case CACHED_WRITE:
+		return "CACHED_WRITE"
+	case AGE_CACHE:
+		return "AGE_CACHE"
 	}
 	return "kind(" + strconv.Itoa(int(v)) + ")"
 }
@@ -163,20 +172,87 @@ func (v Kind) SizeXDR() int {
 	return 4
 }
 
+// Call is the struct call.
+//
+// A call of version 1, by what its copies have in common.
+type Call struct {
+	Digest   [16]byte // callid.Stock, with the client's port taken as 0
+	Host     uint64   // XXH64 of the transport's name and the client's IP address
+	Port     uint32
+	MaxReply uint32 // the most bytes of results that its transport carries
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *Call) EncodeXDR(e *xdr.Encoder) {
+	e.FixedOpaque(v.Digest[:])
+	e.Uint64(v.Host)
+	e.Uint32(v.Port)
+	e.Uint32(v.MaxReply)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *Call) DecodeXDR(d *xdr.Decoder) {
+	d.FixedOpaque(v.Digest[:])
+	v.Host = d.Uint64()
+	v.Port = d.Uint32()
+	v.MaxReply = d.Uint32()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *Call) SizeXDR() int {
+	return 32
+}
+
+// CacheLimits is the struct cache_limits.
+//
+// How to store a call's reply. With a ttl_ms of 0 it is not stored.
+type CacheLimits struct {
+	TTLMs   uint32
+	AnyPort bool // a copy may come from another port
+	Entries uint64
+	Bytes   uint64
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *CacheLimits) EncodeXDR(e *xdr.Encoder) {
+	e.Uint32(v.TTLMs)
+	e.Bool(v.AnyPort)
+	e.Uint64(v.Entries)
+	e.Uint64(v.Bytes)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *CacheLimits) DecodeXDR(d *xdr.Decoder) {
+	v.TTLMs = d.Uint32()
+	v.AnyPort = d.Bool()
+	v.Entries = d.Uint64()
+	v.Bytes = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *CacheLimits) SizeXDR() int {
+	return 24
+}
+
 // Command is the struct command.
 //
-// A command holds everything that its result depends on, but for the state.
+// A command holds everything that its result depends on, but for the state. It is
+// logged or sent behind the number of its format: as it stands here in format 2,
+// and as a command1 in format 1.
 type Command struct {
-	Kind   Kind
-	Limits Limits
-	Room   uint32 // the most bytes that the reply may take
-	Client ClientID
-	Slot   uint32
-	Seq    uint64
-	Ack    uint64
-	Count  uint32
-	Keeper uint64 // whose clock a tick comes from
-	Write  Write
+	Kind        Kind
+	Limits      Limits
+	Room        uint32 // the most bytes that the reply may take
+	Client      ClientID
+	Slot        uint32
+	Seq         uint64
+	Ack         uint64
+	Count       uint32
+	Keeper      uint64 // whose clock a tick comes from
+	Write       Write
+	Call        Call
+	CacheLimits CacheLimits
+	Horizon     uint64 // the time on the cache's clock that its sender has waited for
 }
 
 // EncodeXDR implements [xdr.Marshaler].
@@ -191,6 +267,9 @@ func (v *Command) EncodeXDR(e *xdr.Encoder) {
 	e.Uint32(v.Count)
 	e.Uint64(v.Keeper)
 	v.Write.EncodeXDR(e)
+	v.Call.EncodeXDR(e)
+	v.CacheLimits.EncodeXDR(e)
+	e.Uint64(v.Horizon)
 }
 
 // DecodeXDR implements [xdr.Unmarshaler].
@@ -205,54 +284,66 @@ func (v *Command) DecodeXDR(d *xdr.Decoder) {
 	v.Count = d.Uint32()
 	v.Keeper = d.Uint64()
 	v.Write.DecodeXDR(d)
+	v.Call.DecodeXDR(d)
+	v.CacheLimits.DecodeXDR(d)
+	v.Horizon = d.Uint64()
 }
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
 func (v *Command) SizeXDR() int {
-	n := 84
+	n := 148
 	n += v.Write.SizeXDR()
 	return n
 }
 
-// Envelope is the union envelope.
-// Only the field that Format selects is encoded.
+// Command1 is the struct command1.
 //
-// A command as it is logged or sent. One of a newer format does not decode.
-type Envelope struct {
-	Format  uint32
-	Command Command // for FORMAT
+// The fields of a command that format 1 has.
+type Command1 struct {
+	Kind   Kind
+	Limits Limits
+	Room   uint32
+	Client ClientID
+	Slot   uint32
+	Seq    uint64
+	Ack    uint64
+	Count  uint32
+	Keeper uint64
+	Write  Write
 }
 
 // EncodeXDR implements [xdr.Marshaler].
-func (v *Envelope) EncodeXDR(e *xdr.Encoder) {
-	e.Uint32(v.Format)
-	switch v.Format {
-	case FORMAT:
-		v.Command.EncodeXDR(e)
-	default:
-		e.Fail(xdr.UnknownArm("envelope", int64(v.Format)))
-	}
+func (v *Command1) EncodeXDR(e *xdr.Encoder) {
+	v.Kind.EncodeXDR(e)
+	v.Limits.EncodeXDR(e)
+	e.Uint32(v.Room)
+	v.Client.EncodeXDR(e)
+	e.Uint32(v.Slot)
+	e.Uint64(v.Seq)
+	e.Uint64(v.Ack)
+	e.Uint32(v.Count)
+	e.Uint64(v.Keeper)
+	v.Write.EncodeXDR(e)
 }
 
 // DecodeXDR implements [xdr.Unmarshaler].
-func (v *Envelope) DecodeXDR(d *xdr.Decoder) {
-	*v = Envelope{}
-	v.Format = d.Uint32()
-	switch v.Format {
-	case FORMAT:
-		v.Command.DecodeXDR(d)
-	default:
-		d.Fail(xdr.UnknownArm("envelope", int64(v.Format)))
-	}
+func (v *Command1) DecodeXDR(d *xdr.Decoder) {
+	v.Kind.DecodeXDR(d)
+	v.Limits.DecodeXDR(d)
+	v.Room = d.Uint32()
+	v.Client.DecodeXDR(d)
+	v.Slot = d.Uint32()
+	v.Seq = d.Uint64()
+	v.Ack = d.Uint64()
+	v.Count = d.Uint32()
+	v.Keeper = d.Uint64()
+	v.Write.DecodeXDR(d)
 }
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
-func (v *Envelope) SizeXDR() int {
-	n := 4
-	switch v.Format {
-	case FORMAT:
-		n += v.Command.SizeXDR()
-	}
+func (v *Command1) SizeXDR() int {
+	n := 84
+	n += v.Write.SizeXDR()
 	return n
 }
 
@@ -264,8 +355,8 @@ type Origin int32
 // The values of Origin.
 const (
 	FRESH    Origin = 0
-	REPLAYED Origin = 1 // from a slot
-	WAITED   Origin = 2 // from a slot whose write was not yet final when this copy came
+	REPLAYED Origin = 1 // from a slot, or from the stored cache
+	WAITED   Origin = 2 // likewise, but the write was not yet final when this copy came
 )
 
 // String returns the name of v in the protocol.
@@ -300,7 +391,7 @@ func (v Origin) SizeXDR() int {
 //
 // The answer to a command.
 type Result struct {
-	Status int32 // a kv_status; but 10 says that the command lacked room
+	Status int32 // a kv_status, or NoRoom or NeedsCall of machine.go
 	Origin Origin
 	Number uint64 // a write's revision, the last id reserved, or the room that is needed
 	Value  []byte
@@ -424,6 +515,79 @@ func (v *Slot) SizeXDR() int {
 	n := 36
 	n += (len(v.Value) + 3) &^ 3
 	return n
+}
+
+// CachedReply is the struct cached_reply.
+//
+// A reply in the stored cache.
+type CachedReply struct {
+	Key      [16]byte // the call's digest, with its port XORed into the first four bytes
+	Caller   uint64   // the call's host, XOR its port; for any_port, both take the port as 0
+	Expires  uint64   // on the cache's clock
+	TTLMs    uint32
+	Status   int32
+	Revision uint64
+	Value    []byte
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *CachedReply) EncodeXDR(e *xdr.Encoder) {
+	e.FixedOpaque(v.Key[:])
+	e.Uint64(v.Caller)
+	e.Uint64(v.Expires)
+	e.Uint32(v.TTLMs)
+	e.Int32(v.Status)
+	e.Uint64(v.Revision)
+	e.Opaque(v.Value, 1048576)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *CachedReply) DecodeXDR(d *xdr.Decoder) {
+	d.FixedOpaque(v.Key[:])
+	v.Caller = d.Uint64()
+	v.Expires = d.Uint64()
+	v.TTLMs = d.Uint32()
+	v.Status = d.Int32()
+	v.Revision = d.Uint64()
+	v.Value = d.Opaque(1048576)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *CachedReply) SizeXDR() int {
+	n := 52
+	n += (len(v.Value) + 3) &^ 3
+	return n
+}
+
+// CacheMarks is the struct cache_marks.
+//
+// The counters of the stored cache. Its clock is in milliseconds.
+type CacheMarks struct {
+	Last    uint64 // the number of the reply that was last stored or replayed
+	Now     uint64 // the time that has surely passed
+	Horizon uint64 // the time after the clock's next step
+	Evicted uint64 // the latest time at which an evicted reply would have expired
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *CacheMarks) EncodeXDR(e *xdr.Encoder) {
+	e.Uint64(v.Last)
+	e.Uint64(v.Now)
+	e.Uint64(v.Horizon)
+	e.Uint64(v.Evicted)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *CacheMarks) DecodeXDR(d *xdr.Decoder) {
+	v.Last = d.Uint64()
+	v.Now = d.Uint64()
+	v.Horizon = d.Uint64()
+	v.Evicted = d.Uint64()
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *CacheMarks) SizeXDR() int {
+	return 32
 }
 
 // Marks is the struct marks.

@@ -11,9 +11,10 @@ import (
 )
 
 // The first byte of a record's key says what it is. The values are the XDR
-// types of machine.x. This is format 1.
+// types of machine.x. CacheTag is of format 2, and the rest of format 1.
 const (
 	ClientTag = 'c' // 'c' or 's', and 16 bytes of id: a client. With 4 bytes of index more: its slot.
+	CacheTag  = 'd' // nothing more: the cache's marks. With 8 bytes of number: a cached reply.
 	EntryTag  = 'k' // the user's key: an entry
 	MarksTag  = 'm' // nothing more: the marks
 	LabelTag  = 'x' // a name: plain text about this directory, which no backup carries
@@ -47,6 +48,15 @@ func SlotKey(dst []byte, id machine.ClientID, index uint32) []byte {
 	return binary.BigEndian.AppendUint32(ClientKey(dst, id), index)
 }
 
+// CacheMarksKey returns the key of the cache's marks. A store has that record from its
+// first cached reply on.
+func CacheMarksKey() []byte { return []byte{CacheTag} }
+
+// CachedKey appends to dst the key of a cached reply.
+func CachedKey(dst []byte, number uint64) []byte {
+	return binary.BigEndian.AppendUint64(append(dst, CacheTag), number)
+}
+
 // IsSession reports whether key is that of a session or of a session's slot.
 func IsSession(key []byte) bool { return len(key) > 1 && key[0] == ClientTag && key[1] == 's' }
 
@@ -68,6 +78,26 @@ func LoadClient(m *machine.Machine, key, value []byte) error {
 		return err
 	}
 	return m.LoadSlot(id, binary.BigEndian.Uint32(key[clientKeyLen:]), s)
+}
+
+// LoadCache gives m the cache's marks or one of its replies, in the order of their keys.
+func LoadCache(m *machine.Machine, key, value []byte) error {
+	switch len(key) {
+	case 1:
+		var marks machine.CacheMarks
+		if err := xdr.Unmarshal(value, &marks); err != nil {
+			return err
+		}
+		m.LoadCacheMarks(marks)
+		return nil
+	case 1 + 8:
+		var reply machine.CachedReply
+		if err := xdr.Unmarshal(value, &reply); err != nil {
+			return err
+		}
+		return m.LoadCached(binary.BigEndian.Uint64(key[1:]), reply)
+	}
+	return fmt.Errorf("a cached reply has the malformed key %.40q", key)
 }
 
 // DecodeEntry returns an entry whose Value points into value.

@@ -30,6 +30,9 @@ type Backend interface {
 	// another may have kept it meanwhile.
 	Term() uint64
 
+	// Format returns the newest format of command that Commit takes. It never falls.
+	Format() uint32
+
 	// Stats reports what this server knows now, without waiting.
 	Stats() Stats
 

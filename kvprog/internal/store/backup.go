@@ -73,12 +73,17 @@ func Restore(ctx context.Context, path string, o Options, from io.Reader) (marks
 	}
 
 	err = dir.initialize(restoringFile, func(l *loader) (err error) {
+		hasCache := false
 		marks, err = backup.Read(cancellable{ctx: ctx, Reader: from}, func(key, value []byte) error {
 			if record.IsSession(key) {
 				return nil
 			}
+			hasCache = hasCache || key[0] == record.CacheTag
 			return l.set(key, value)
 		})
+		if err == nil && hasCache {
+			err = dir.writeFormat(restoringFile, machine.CACHE_FORMAT)
+		}
 		if err != nil {
 			return err
 		}
@@ -130,7 +135,11 @@ func (d *Disk) ServeBackups(barrier func(context.Context) error) {
 }
 
 func (d *directory) writeBackup(w io.Writer, db pebble.Reader) error {
-	return backup.Write(w, func(write record.Visitor) error { return d.scan(db, nil, record.MarksTag+1, write) })
+	format, err := recordFormat(db)
+	if err != nil {
+		return d.failToRead(err)
+	}
+	return backup.Write(w, format, func(write record.Visitor) error { return d.scan(db, nil, record.MarksTag+1, write) })
 }
 
 // Install replaces the state by a backup's, just as it is, and drops what was

@@ -169,7 +169,7 @@ func TestBadBackupMakesNothing(t *testing.T) {
 	for _, c := range []struct{ backup, want string }{
 		{"", "not a hapax backup"},
 		{"PK\x03\x04", "not a hapax backup"},
-		{strings.Replace(good, "format 1", "format 2", 1), "has format 2"},
+		{strings.Replace(good, "format 1", "format 3", 1), "has format 3"},
 		{good[:len(good)-1], "cut short"},
 		{good[:len(good)-8] + "\x00\x00\x00\x00" + good[len(good)-4:], "damaged"},
 		{good + good, "damaged"},

@@ -27,13 +27,14 @@ const (
 	formatFile    = "FORMAT"
 	creatingFile  = "FORMAT.creating"
 	restoringFile = "FORMAT.restoring"
+	raisingFile   = "FORMAT.raising"
 	lockFile      = "LOCK"
 
 	formatLine = "hapax data directory, format %d\n"
 )
 
 // DirectoryFormat is the newest format that a directory may have. One is made in
-// format 1, and only a cluster's node raises it.
+// format 1. A cluster's node raises it, and so does the first reply in the stored cache.
 const DirectoryFormat = 2
 
 // errInUse says that another process has the directory.
@@ -212,16 +213,33 @@ func (d *directory) initialize(pending string, fill func(*loader) error) error {
 	if err := d.sweep(""); err != nil {
 		return err
 	}
-	f, err := d.fs.Create(d.join(pending), vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintf(f, formatLine, machine.FORMAT)
-	if err := errors.Join(err, f.Sync(), f.Close(), pebbledb.SyncDir(d.fs, d.path)); err != nil {
+	if err := d.writeFormat(pending, machine.FORMAT); err != nil {
 		return err
 	}
 	if _, err := d.buildGeneration(fill); err != nil {
 		return err
 	}
 	return d.rename(pending, formatFile)
+}
+
+// writeFormat writes a format file under another name, durably.
+func (d *directory) writeFormat(pending string, format uint32) error {
+	f, err := d.fs.Create(d.join(pending), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(f, formatLine, format)
+	return errors.Join(err, f.Sync(), f.Close(), pebbledb.SyncDir(d.fs, d.path))
+}
+
+// RaiseFormat gives the directory [DirectoryFormat], in one step that survives a power cut.
+func (d *Disk) RaiseFormat() error {
+	format, err := d.dir.format()
+	if err != nil || format == DirectoryFormat {
+		return err
+	}
+	if err := d.dir.writeFormat(raisingFile, DirectoryFormat); err != nil {
+		return err
+	}
+	return d.dir.rename(raisingFile, formatFile)
 }

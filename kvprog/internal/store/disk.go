@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"maps"
 	"strings"
 	"sync"
@@ -143,6 +144,18 @@ func (t *tables) SaveSlot(id machine.ClientID, index uint32, s machine.Slot) {
 	t.set(record.SlotKey(t.key[:0], id, index))
 }
 
+func (t *tables) SaveCached(number uint64, reply *machine.CachedReply) {
+	reply.EncodeXDR(t.newValue())
+	t.set(record.CachedKey(t.key[:0], number))
+}
+
+func (t *tables) DeleteCached(number uint64) { t.delete(record.CachedKey(t.key[:0], number)) }
+
+func (t *tables) saveCacheMarks(m machine.CacheMarks) {
+	m.EncodeXDR(t.newValue())
+	t.set(append(t.key[:0], record.CacheTag))
+}
+
 func (t *tables) saveMarks(m machine.Marks) {
 	m.EncodeXDR(t.newValue())
 	t.set(append(t.key[:0], record.MarksTag))
@@ -182,7 +195,14 @@ func (d *Disk) Flush(sync bool) error {
 	if usage.Marks != d.flushed.Marks {
 		t.saveMarks(usage.Marks)
 	}
+	if usage.Cache.CacheMarks != d.flushed.Cache.CacheMarks {
+		if err := d.admitCache(); err != nil {
+			return err
+		}
+		t.saveCacheMarks(usage.Cache.CacheMarks)
+	}
 	repliesFreed := d.flushed.ReplyBytes - min(usage.ReplyBytes, d.flushed.ReplyBytes)
+	cacheFreed := d.flushed.Cache.Bytes - min(usage.Cache.Bytes, d.flushed.Cache.Bytes)
 	d.flushed = usage
 
 	var next *Snapshot
@@ -193,9 +213,23 @@ func (d *Disk) Flush(sync bool) error {
 		next = d.newSnapshot()
 	}
 	t.db.Reclaim([]byte{record.ClientTag}, []byte{record.ClientTag + 1}, repliesFreed)
+	t.db.Reclaim([]byte{record.CacheTag}, []byte{record.CacheTag + 1}, cacheFreed)
 	t.trim()
 	d.publish(next)
 	return d.dir.failure.Err()
+}
+
+// admitCache raises the directory's format before the cache's first record is written.
+// A hapax of format 1 would pass over those records, and run the copies again.
+func (d *Disk) admitCache() error {
+	if d.flushed.Cache.CacheMarks != (machine.CacheMarks{}) {
+		return nil
+	}
+	if err := d.RaiseFormat(); err != nil {
+		return d.dir.failure.Set(fmt.Errorf("cannot raise the format of the data directory: %w; "+
+			"free some space or mend the disk, and start again: no acknowledged write is lost", err))
+	}
+	return nil
 }
 
 // commit writes the batch to the database, and begins the next.

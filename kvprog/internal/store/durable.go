@@ -145,6 +145,9 @@ func (d *Durable) Read(context.Context) (View, error) {
 // Term implements [Backend].
 func (d *Durable) Term() uint64 { return 1 }
 
+// Format implements [Backend].
+func (d *Durable) Format() uint32 { return machine.NewestFormat }
+
 // Stats implements [Backend].
 func (d *Durable) Stats() Stats { return d.disk.Stats() }
 

@@ -98,6 +98,9 @@ func (m *Memory) Stats() Stats {
 // Term implements [Backend].
 func (m *Memory) Term() uint64 { return 1 }
 
+// Format implements [Backend].
+func (m *Memory) Format() uint32 { return machine.NewestFormat }
+
 // Failure implements [Backend].
 func (m *Memory) Failure() *pebbledb.Failure { return m.failure }
 
@@ -168,9 +171,11 @@ func (d *memoryData) Delete(_ machine.Place, key string) {
 	d.order.Delete(key)
 }
 
-// The machine's own copy of the sequence table is the only one.
+// The machine's own copy of the sequence table and the cache is the only one.
 
 func (*memoryData) SaveClient(machine.ClientID, machine.Client)     {}
 func (*memoryData) SaveSlot(machine.ClientID, uint32, machine.Slot) {}
+func (*memoryData) SaveCached(uint64, *machine.CachedReply)         {}
+func (*memoryData) DeleteCached(uint64)                             {}
 func (*memoryData) DeleteClient(machine.ClientID)                   {}
 func (*memoryData) DeleteSlot(machine.ClientID, uint32)             {}

@@ -131,7 +131,7 @@ func (d *Disk) switchTo(generation string) error {
 func reclaimLeftovers(db *pebbledb.DB, live machine.Usage) {
 	first, last := []byte{0}, []byte{0xff}
 	size, err := db.EstimateDiskUsage(first, last)
-	explained := live.Bytes + live.ReplyBytes + recordOverhead*(live.Keys+live.Clerks+live.Sessions)
+	explained := live.Bytes + live.ReplyBytes + live.Cache.Bytes + recordOverhead*(live.Keys+live.Clerks+live.Sessions)
 	if err == nil && size > explained {
 		db.Reclaim(first, last, size-explained)
 	}

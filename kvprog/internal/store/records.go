@@ -61,10 +61,25 @@ func loadState(db pebble.Reader, storage machine.Storage) (*machine.Machine, map
 		scan(db, []byte{record.ClientTag}, record.ClientTag+1, func(key, value []byte) error {
 			return record.LoadClient(m, key, value)
 		}),
+		scan(db, []byte{record.CacheTag}, record.CacheTag+1, func(key, value []byte) error {
+			return record.LoadCache(m, key, value)
+		}),
 		scan(db, []byte{record.LabelTag}, record.LabelTag+1, func(key, value []byte) error {
 			labels[string(key[1:])] = string(value)
 			return nil
 		}))
+}
+
+// recordFormat returns the oldest format that has all the records of db.
+func recordFormat(db pebble.Reader) (uint32, error) {
+	_, closer, err := db.Get(record.CacheMarksKey())
+	if errors.Is(err, pebble.ErrNotFound) {
+		return machine.FORMAT, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	return machine.CACHE_FORMAT, closer.Close()
 }
 
 func (l *loader) setMarks(marks machine.Marks) error {

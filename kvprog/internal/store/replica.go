@@ -5,35 +5,14 @@ package store
 import (
 	"context"
 	"encoding/binary"
-	"errors"
-	"fmt"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 )
 
-const raisingFile = formatFile + ".raising"
-
 // Format returns the format of the data directory at path.
 func Format(path string) (uint64, error) { return newDirectory(path, Options{}).format() }
-
-// RaiseFormat gives the directory [DirectoryFormat], in one step that survives a power cut.
-func (d *Disk) RaiseFormat() error {
-	if format, err := d.dir.format(); err != nil || format == DirectoryFormat {
-		return err
-	}
-	f, err := d.dir.fs.Create(d.dir.join(raisingFile), vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintf(f, formatLine, DirectoryFormat)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return d.dir.rename(raisingFile, formatFile)
-}
 
 // DeleteLabel adds to the batch the removal of a label.
 func (d *Disk) DeleteLabel(name string) {
