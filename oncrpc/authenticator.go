@@ -2,6 +2,7 @@ package oncrpc
 
 import (
 	"context"
+	"sync"
 
 	"github.com/hapax-rpc/hapax/internal/wire"
 )
@@ -32,6 +33,53 @@ type CallAuth struct {
 	// ReplyVerifier is sent in the reply, unless the call is denied. Its body counts
 	// against the call's MaxReply.
 	ReplyVerifier Auth
+
+	// PlainResults, unless it is nil, is what observers see as [Exchange].Results.
+	PlainResults []byte
+
+	job *job // nil in a CallAuth that no server made
+}
+
+// scratchSize is the memory that a job keeps for its authenticator. A small call needs no more.
+const scratchSize = 1 << 10
+
+// Buffer returns an empty slice with a capacity of n bytes or more, for a verifier or for
+// arguments or results. The server takes it back when the reply has been sent.
+func (a *CallAuth) Buffer(n int) []byte {
+	j := a.job
+	switch {
+	case j == nil:
+		return make([]byte, 0, n)
+	case len(j.scratch)+n > scratchSize:
+		return j.borrow(n)
+	case j.scratch == nil:
+		j.scratch = make([]byte, 0, scratchSize)
+	}
+	start := len(j.scratch)
+	j.scratch = j.scratch[:start+n]
+	return j.scratch[start : start : start+n]
+}
+
+// ClientAuth is the client's side of a flavor of credential, for one [Client].
+type ClientAuth struct {
+	// Intercept sees every call after all other interceptors have, and sets [Request.Signer].
+	Intercept Interceptor
+
+	// Close, unless it is nil, runs when the client is first closed. It may make some last
+	// calls, and must not wait long for them.
+	Close func(next Send)
+}
+
+// withHooks returns c behind the dialer's interceptors.
+func (d *Dialer) withHooks(c *Client, address string) *Client {
+	if d.Authenticate == nil {
+		return c.With(d.Intercept)
+	}
+	auth := d.Authenticate(address)
+	if auth.Close != nil {
+		c.farewell = sync.OnceFunc(func() { auth.Close(c.send) })
+	}
+	return c.With(auth.Intercept).With(d.Intercept)
 }
 
 // A Signer is the client's side of a flavor of credential, for one call. Each copy of

@@ -17,9 +17,10 @@ type Client struct {
 	resend    Resend
 	timer     *retransmitTimer
 	maxRecord int
-	borrowed  bool  // the connection is a server's, and Close leaves it open
-	invalid   error // what is wrong with the options
-	send      Send  // the interceptors, and then roundTrip
+	borrowed  bool   // the connection is a server's, and Close leaves it open
+	invalid   error  // what is wrong with the options
+	send      Send   // the interceptors, and then roundTrip
+	farewell  func() // ClientAuth.Close, or nil
 }
 
 // A Request is one call, with its options and its outcome.
@@ -131,6 +132,9 @@ func (c *Client) Do(ctx context.Context, r *Request) error {
 
 // Close closes the socket and ends the calls in flight. It always returns nil.
 func (c *Client) Close() error {
+	if c.farewell != nil && !c.borrowed {
+		c.farewell()
+	}
 	if !c.borrowed {
 		c.close()
 	}

@@ -59,9 +59,9 @@ type Dialer struct {
 	// Intercept, unless it is nil, sees every call.
 	Intercept Interceptor
 
-	// Authenticate, unless it is nil, sees every call after Intercept has. It is the place
-	// for a flavor of credential that sets [Request.Signer].
-	Authenticate Interceptor
+	// Authenticate, unless it is nil, gives each client a flavor of credential that takes
+	// the place of Cred. It is called once, with the address that the client was given.
+	Authenticate func(address string) ClientAuth
 
 	// TLS makes the client use RPC over TLS (RFC 9289), and never go on without it.
 	// It needs a stream.
@@ -145,7 +145,7 @@ func (d *Dialer) NewClient(network, address string) *Client {
 	case transport == UDP && d.TLS != nil:
 		c.invalid = fmt.Errorf("%w: it needs TCP, not UDP", errNoTLS)
 	}
-	return c.With(d.Authenticate).With(d.Intercept)
+	return d.withHooks(c, address)
 }
 
 func transportOf(network string) (t Transport, known bool) {

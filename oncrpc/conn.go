@@ -108,7 +108,7 @@ func (c *Conn) Client(d *Dialer) *Client {
 	}
 	client := d.clientOf(c.link.endpoint)
 	client.borrowed = true
-	return client.With(d.Authenticate).With(d.Intercept)
+	return d.withHooks(client, c.peer.Addr.String())
 }
 
 // attach has the link's calls leave by the connection's outbox, and its replies come

@@ -27,7 +27,7 @@ type Exchange struct {
 	// nil if it sent none. A proxy reports each apart, and leaves the other nil.
 	Call, Reply []byte
 
-	Results []byte // the end of Reply, after a success
+	Results []byte // after a success: the end of Reply, or what an Authenticator wrapped there
 	Err     error  // an *Error, ErrDrop, or nil after a success
 	Outcome Outcome
 }

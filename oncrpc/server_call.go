@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -45,7 +46,8 @@ type job struct {
 	header   wire.Call
 	gids     [maxGIDs]uint32
 	auth     CallAuth
-	startTLS bool // the reply accepts a TLS probe
+	scratch  []byte // for CallAuth.Buffer
+	startTLS bool   // the reply accepts a TLS probe
 
 	charged  int // the bytes of budget.Args that it has taken
 	reserved int // and of budget.Results
@@ -140,6 +142,7 @@ func (j *job) begin() {
 	j.Outcome = ""
 	j.job = j
 	j.auth.ReplyVerifier = Auth{}
+	j.auth.PlainResults = nil
 	j.Args.Reset(h.Args)
 	j.out = wire.AppendSuccess(j.out[:0], h.XID)
 	j.Reply.Reset(j.out[len(j.out):])
@@ -182,7 +185,8 @@ func (j *job) authenticate() error {
 		return s.dispatch(ctx, &j.Call)
 	}
 	h := &j.header
-	j.auth = CallAuth{Cred: authOf(h.Cred), Verifier: authOf(h.Verf), Header: j.message[:h.SignedSize()]}
+	j.auth = CallAuth{Cred: authOf(h.Cred), Verifier: authOf(h.Verf), Header: j.message[:h.SignedSize()], job: j}
+	j.scratch = j.scratch[:0]
 	authenticator := s.Authenticators[j.Cred.Flavor]
 	return s.guard(ctx, &j.Call, HandlerFunc(func(ctx context.Context, call *Call) error {
 		maxReply := call.MaxReply
@@ -382,6 +386,7 @@ func (j *job) encodeReply(err error) reply {
 		refusal.Verf = verifier.wire()
 		return j.encodeWhole(refusal)
 	case verifier.Flavor != AuthNone || len(verifier.Body) > 0:
+		j.out = slices.Grow(j.out, min(j.Reply.Len(), budget.Small)) // for the next handler's results
 		return j.encodeWhole(wire.Reply{XID: j.XID, Verf: verifier.wire(), Results: j.Reply.Bytes()})
 	}
 	results, aside, tail := j.Reply.Parts()
@@ -416,6 +421,9 @@ func (j *job) observe(r reply, err error) {
 	}
 	if err == nil && !j.startTLS {
 		x.Results = x.Reply[wire.SuccessSize+(len(j.auth.ReplyVerifier.Body)+3)&^3:]
+	}
+	if err == nil && j.auth.PlainResults != nil {
+		x.Results = j.auth.PlainResults
 	}
 	if x.Outcome == "" {
 		x.Outcome = outcomeOf(err)
