@@ -22,16 +22,17 @@ func init() { register(newCallCommand) }
 const maxArgumentText = 65 << 20
 
 type callFlags struct {
-	files   []string
-	spec    idl.Options
-	server  string
-	udp     bool
-	timeout time.Duration
-	json    bool
-	once    bool
-	auth    authFlags
-	tls     tlsFlags
-	dialer  oncrpc.Dialer
+	files    []string
+	spec     idl.Options
+	server   string
+	udp      bool
+	timeout  time.Duration
+	json     bool
+	once     bool
+	auth     authFlags
+	kerberos kerberosFlags
+	tls      tlsFlags
+	dialer   oncrpc.Dialer
 }
 
 func newCallCommand() *cobra.Command {
@@ -70,6 +71,7 @@ A JSON of - is read from standard input; put -- before one that is negative.`,
 	flags.BoolVar(&f.dialer.ReservedPort, "reserved-port", false, "call from a port below 1024, which needs privilege")
 	jsonVar(flags, &f.json)
 	f.auth.add(flags)
+	f.kerberos.add(cmd)
 	f.tls.addDialerFlags(flags)
 	return cmd
 }
@@ -102,6 +104,9 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if err := f.completeDialer(cmd); err != nil {
+		return err
+	}
+	if err := f.kerberos.apply(cmd.Context(), &f.dialer, target.Program.Number, f.server); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
@@ -208,9 +213,14 @@ func (f *callFlags) locate(ctx context.Context, proc oncrpc.Proc) (string, error
 // explain gives a call's error its exit status, and says what to do next.
 func (f *callFlags) explain(err error, server string) error {
 	refusal, refused := errors.AsType[*oncrpc.Error](err)
+	unproved := f.kerberos.explain(err, server)
 	switch {
+	case unproved != nil:
+		return unproved
+	case errors.Is(err, errForbidden):
+		return fmt.Errorf("%s refused the call (%w); check that this caller may make it", server, refusal)
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
-		return fmt.Errorf("%s refused the call (%w); it may want --auth-sys, --reserved-port or --tls-ca", server, refusal)
+		return fmt.Errorf("%s refused the call (%w); it may want --auth-sys, --reserved-port, --tls-ca or --sec", server, refusal)
 	case errors.Is(err, oncrpc.ErrSystem):
 		return exitWith(exitUnknown, fmt.Errorf("%s failed in the call (%w); see its log", server, refusal))
 	case refused:

@@ -24,13 +24,14 @@ var errEmptyServer = errors.New("--server has an empty address; give HOST:PORT")
 
 // clientFlags are the flags of every command that calls the KV program.
 type clientFlags struct {
-	servers []string
-	udp     bool
-	timeout time.Duration
-	json    bool
-	tls     tlsFlags
-	dialer  kvprog.Dialer
-	cmd     *cobra.Command
+	servers  []string
+	udp      bool
+	timeout  time.Duration
+	json     bool
+	tls      tlsFlags
+	kerberos kerberosFlags
+	dialer   kvprog.Dialer
+	cmd      *cobra.Command
 }
 
 func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
@@ -44,6 +45,7 @@ func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
 	choiceVar(cmd, &f.dialer.Scheme, "scheme", "how the server recognises a repeated write", schemesOf(cmd)...)
 	jsonVar(flags, &f.json)
 	f.tls.addDialerFlags(flags)
+	f.kerberos.add(cmd)
 }
 
 // resolve checks the flags, and completes the dialer and the addresses.
@@ -69,7 +71,7 @@ func (f *clientFlags) resolve() (err error) {
 		}
 		f.servers[i] = server
 	}
-	return nil
+	return f.kerberos.apply(f.cmd.Context(), &f.dialer.RPC, kvprog.KV_PROG, "")
 }
 
 // withClient runs work with a client, and explains its error.
@@ -99,6 +101,7 @@ func timed[R any](cmd *cobra.Command, f *clientFlags, call func(context.Context)
 func (f *clientFlags) explain(err error) error {
 	server := strings.Join(f.servers, ",")
 	refusal, _ := errors.AsType[*oncrpc.Error](err)
+	unproved := f.kerberos.explain(err, server)
 	switch {
 	case errors.Is(err, kvprog.ErrUnknownOutcome):
 		return exitWith(exitUnknown, fmt.Errorf("%w; read the key before you write again", err))
@@ -106,8 +109,12 @@ func (f *clientFlags) explain(err error) error {
 		return errInterrupted
 	case errors.Is(err, kvprog.KV_UNAVAILABLE), errors.Is(err, kvprog.KV_UNKNOWN):
 		return fmt.Errorf("%s could not serve for %v (KV_UNAVAILABLE): it has no quorum, is at a limit, or is stopping; see its log, or try again", server, f.timeout)
+	case unproved != nil:
+		return unproved
 	case errors.Is(err, oncrpc.ErrAuthTooWeak):
-		return fmt.Errorf("%s demands TLS (AUTH_TOOWEAK); give --tls-ca, over TCP", server)
+		return fmt.Errorf("%s demands TLS or Kerberos (AUTH_TOOWEAK); give --tls-ca, over TCP, or --sec", server)
+	case errors.Is(err, errForbidden):
+		return fmt.Errorf("%s does not let you do that (AUTH_FAILED); see its --writer and --reader", server)
 	case errors.Is(err, oncrpc.ErrProgUnavail):
 		return fmt.Errorf("%s is an RPC server without the KV program (PROG_UNAVAIL); check --server", server)
 	case errors.Is(err, oncrpc.ErrProgMismatch):

@@ -42,6 +42,9 @@ type serve struct {
 	gso     bool
 	drain   time.Duration
 
+	kerberos serveKerberos
+	access   accessList
+
 	metrics  string
 	logs     logFlags
 	logCalls bool
@@ -103,7 +106,7 @@ func (s *serve) run(cmd *cobra.Command) (err error) {
 		return err
 	}
 	defer func() { err = cmp.Or(err, store.Close()) }()
-	store.Register(&s.rpc)
+	s.handle(store)
 	s.reloadCertificates(store)
 
 	defer s.cleanUp()
@@ -144,6 +147,7 @@ func (s *serve) announce(address netip.AddrPort) {
 		fmt.Fprintln(s.out, "data is in", terminal.Safe(s.store.Dir))
 	}
 	s.announceCluster()
+	s.announceKerberos()
 	transports := "TCP and UDP"
 	if s.rpc.TLS != nil {
 		transports = "TCP with TLS; UDP answers only NULL"
@@ -170,9 +174,9 @@ func (s *serve) serveUntilEnd(ctx context.Context, listener net.Listener, packet
 }
 
 func (s *serve) warnIfExposed(address netip.Addr) {
-	if !address.IsLoopback() && len(s.rpc.Allow) == 0 && s.rpc.TLS == nil {
+	if !address.IsLoopback() && len(s.rpc.Allow) == 0 && s.rpc.TLS == nil && s.kerberos.server == nil {
 		s.log.Warn("anyone who can reach this address can read and change every key, as AUTH_SYS proves nothing, "+
-			"and can aim UDP replies at others; give --allow CIDR or the TLS flags", "listen", s.listen)
+			"and can aim UDP replies at others; give --allow CIDR, --keytab or the TLS flags", "listen", s.listen)
 	}
 }
 

@@ -34,6 +34,8 @@ func (s *serve) addFlags(cmd *cobra.Command) {
 	choiceVar(cmd, &s.rpcbind, "rpcbind", "which portmapper to register with", rpcbind.ModeAuto, rpcbind.ModeSystem, rpcbind.ModeEmbedded, rpcbind.ModeOff)
 	flags.StringSliceVar(&s.allow, "allow", nil, "ignore every client outside this `CIDR`; may be repeated")
 	s.tls.addServerFlags(flags)
+	s.kerberos.addFlags(cmd)
+	s.access.addFlags(flags)
 	s.addClusterFlags(flags)
 
 	flags.StringVar(&s.metrics, "metrics", "", "serve /metrics and /healthz over HTTP on `HOST:PORT`")
@@ -120,6 +122,12 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 	}
 	s.rpc.TLS, err = s.tls.serverConfig()
 	if err != nil {
+		return err
+	}
+	if err := s.configureKerberos(flags); err != nil {
+		return err
+	}
+	if err := s.configureAccess(); err != nil {
 		return err
 	}
 	return s.configureCluster(flags)

@@ -1,0 +1,143 @@
+//go:build linux
+
+package interop
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/internal/realm"
+	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/fault"
+	"github.com/hapax-rpc/hapax/oncrpc/gss"
+)
+
+var securities = []gss.Security{gss.Krb5, gss.Krb5i, gss.Krb5p}
+
+func eachSecurity(t *testing.T, test func(t *testing.T, transport string, security gss.Security)) {
+	eachTransport(t, func(t *testing.T, transport string) {
+		for _, security := range securities {
+			t.Run(security.String(), func(t *testing.T) { test(t, transport, security) })
+		}
+	})
+}
+
+func kerberized(t testing.TB, service string, security gss.Security) oncrpc.Dialer {
+	t.Helper()
+	client, err := gss.NewClient(gss.ClientConfig{Service: service, Security: security})
+	check(t, err)
+	return oncrpc.Dialer{Authenticate: client.Authenticate}
+}
+
+// losing starts a proxy that loses the first reply to a context's creation, and the first
+// to a write. The test fails unless both are lost.
+func losing(t *testing.T, server string, write uint32) (address, port string) {
+	t.Helper()
+	var mu sync.Mutex
+	kinds, lost := map[uint32]string{}, map[string]bool{}
+	script := func(m fault.Message) []fault.Fault {
+		mu.Lock()
+		defer mu.Unlock()
+		call, _ := wire.ParseCall(m.Bytes)
+		switch kind := kinds[m.XID]; {
+		case m.Reply && kind != "" && !lost[kind]:
+			lost[kind] = true
+			return []fault.Fault{{Action: fault.Drop}}
+		case call.Procedure == write:
+			kinds[m.XID] = "write"
+		case len(call.Cred.Body) >= 8 && binary.BigEndian.Uint32(call.Cred.Body[4:]) == 1:
+			kinds[m.XID] = "creation"
+		}
+		return nil
+	}
+	proxy, err := fault.Listen("127.0.0.1:0", server, fault.Config{Script: script})
+	check(t, err)
+	t.Cleanup(func() {
+		proxy.Close()
+		if len(lost) != 2 {
+			t.Errorf("the proxy lost only these replies: %v", lost)
+		}
+	})
+	_, port, _ = net.SplitHostPort(proxy.Addr().String())
+	return proxy.Addr().String(), port
+}
+
+func TestKerberosWithLibtirpc(t *testing.T) {
+	r := realm.Start(t)
+	cClient, cServer := buildC(t, "gss_client"), buildC(t, "gss_server")
+	ours := serve(t, "off", "--keytab", r.Keytab("server"), "--writer", "alice")
+
+	t.Run("its client", func(t *testing.T) {
+		eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
+			port := ours.port
+			if transport == "udp" { // on TCP it never sends a call again
+				_, port = losing(t, ours.address, kvprog.KV_APPEND)
+			}
+			expect(t, run(t, cClient, transport, port, security.String(), "session"), "value <hello>")
+			expect(t, run(t, cClient, transport, ours.port, security.String(), "one-way"), "value <hello>")
+		})
+	})
+
+	t.Run("its client with each key type", func(t *testing.T) {
+		for _, keyType := range realm.KeyTypes {
+			r.Admin("setstr kv/kv.test session_enctypes " + keyType)
+			r.Login("alice")
+			expect(t, run(t, cClient, "tcp", ours.port, "krb5p", "session"), "value <hello>")
+			expect(t, run(t, "klist", "-e"), "Etype (skey, tkt): "+keyType)
+		}
+	})
+
+	t.Run("its server", func(t *testing.T) {
+		address := testenv.LastingAddress(t)
+		_, port, _ := net.SplitHostPort(address)
+		server := start(t, command(t, cServer, port))
+		server.await("ready")
+		eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
+			kv := kvprog.NewKVV1Client(dial(t, kerberized(t, "kv@kv.test", security), transport, address))
+			for _, size := range []int{0, 1, 13, 7001} {
+				value := bytes.Repeat([]byte("x"), size)
+				_, err := kv.KVPut(t.Context(), kvprog.KVPair{Key: "key", Value: value})
+				check(t, err)
+				got, err := kv.KVGet(t.Context(), "key")
+				if err != nil || !bytes.Equal(got.Entry.Value, value) {
+					t.Fatalf("got %d bytes of %d: %v", len(got.Entry.Value), size, err)
+				}
+			}
+			expect(t, server.output(), fmt.Sprintf("service %d for alice@HAPAX.TEST", security))
+		})
+
+		// Its window is small, and on TCP a call that falls below it would wait for ever.
+		kv := kvprog.NewKVV1Client(dial(t, kerberized(t, "kv@kv.test", gss.Krb5i), "tcp", address))
+		var callers sync.WaitGroup
+		for range 200 {
+			callers.Go(func() {
+				for range 10 {
+					if _, err := kv.KVPut(t.Context(), kvprog.KVPair{Key: "key"}); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		callers.Wait()
+	})
+
+	t.Run("our commands", func(t *testing.T) {
+		eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
+			address, _ := losing(t, ours.address, kvprog.KV_APPEND)
+			key := transport + security.String()
+			flags := strings.Fields(fmt.Sprintf("--server %s --udp=%t --sec %v --scheme drc --retransmit 30ms", address, transport == "udp", security))
+			run(t, "hapax", append([]string{"append", key, "once"}, flags...)...)
+			if got := run(t, "hapax", append([]string{"get", key}, flags...)...); strings.TrimSpace(got) != "once" {
+				t.Errorf("got %q", got)
+			}
+		})
+	})
+}
