@@ -89,7 +89,11 @@ func clusterCommand(cmd *cobra.Command, timeout time.Duration, done string, chan
 		ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 		defer cancel()
 		if change == nil {
-			return showMembers(ctx, cmd.OutOrStdout(), c, asJSON)
+			members, err := c.Members(ctx)
+			if err != nil {
+				return err
+			}
+			return showMembers(cmd.OutOrStdout(), members, asJSON)
 		}
 		err = change(c, ctx, args[0])
 		if errors.Is(err, kvprog.ErrUnknownOutcome) {
@@ -156,11 +160,8 @@ func describeMember(m kvserver.Member) memberJSON {
 	return row
 }
 
-func showMembers(ctx context.Context, w io.Writer, c kvserver.Cluster, asJSON bool) error {
-	members, err := c.Members(ctx)
-	if err != nil {
-		return err
-	}
+// showMembers prints the members, and fails if none leads or one is stuck.
+func showMembers(w io.Writer, members []kvserver.Member, asJSON bool) (err error) {
 	var status struct {
 		Leader  string       `json:"leader"`
 		Members []memberJSON `json:"members"`

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog/kvserver"
@@ -44,5 +45,24 @@ func TestNodeWithoutALeaderIsUnhealthy(t *testing.T) {
 	defer node.Close()
 	if health(node) == nil {
 		t.Error("it is healthy")
+	}
+}
+
+func TestStatusTellsOfAMemberThatIsBehind(t *testing.T) {
+	leader := kvserver.Member{Name: "a", Leader: true, Voter: true, Term: 2, NewestFormat: 2}
+	for _, c := range []struct {
+		lag     kvserver.Lag
+		want    string
+		trouble bool
+	}{
+		{kvserver.Lag{Entries: 3, Time: time.Second}, "current", false},
+		{kvserver.Lag{Entries: 3, Time: 5 * time.Second}, "lagging, 3 behind for 5s", false},
+		{kvserver.Lag{Entries: 3, Time: 12 * time.Second, Stuck: true}, "stuck, 3 behind for 12s", true},
+	} {
+		var out strings.Builder
+		err := showMembers(&out, []kvserver.Member{leader, {Name: "b", Voter: true, Term: 2, Lag: c.lag}}, false)
+		if !strings.HasSuffix(out.String(), c.want+"\n") || (err != nil) != c.trouble {
+			t.Errorf("%+v: got %v, and\n%s", c.lag, err, &out)
+		}
 	}
 }

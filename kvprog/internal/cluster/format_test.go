@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -36,6 +37,13 @@ func TestFormatIsUsedOnceEveryMemberReadsIt(t *testing.T) {
 		}
 	}
 	unchanged("with an old member")
+	leader, _, _ := r.roles()
+	s := leader.raft.Load()
+	before := slices.DeleteFunc(s.members(), c.self.is) // as if c had been added during the survey
+	leader.raiseFormat(r.ctx, s, before, surveyOf(r.ctx, before, leader.peers().locate))
+	if leader.Format() != 1 {
+		t.Fatal("the format was raised without the word of a new member")
+	}
 	c.stop()
 	unchanged("with a silent member")
 	c.setup.reportedFormat = 0

@@ -4,9 +4,11 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"net"
+	"sync"
 	"testing"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/kvprog"
 )
 
 func TestChangesOfMembers(t *testing.T) {
@@ -37,6 +39,35 @@ func TestChangesOfMembers(t *testing.T) {
 	a.stop()
 	c.put("k", "w")
 	b.has("k", "w")
+}
+
+func TestNodeGetsItsVoteOnlyOnceItHasCaughtUp(t *testing.T) {
+	t.Parallel()
+	r := plan(t, "a", "b")
+	a, b := r.hosts[0], r.hosts[1]
+	single(a.setup.Dir, write(kvprog.KV_OP_PUT, "k", "v"))
+	var disk faultyDisk
+	b.setup.fs = disk.under("store-new") // where a snapshot is installed
+	a.setup.Addresses = r.admin.Addresses
+	b.setup.Addresses = r.admin.Addresses
+	a.start()
+	b.start()
+	a.has("k", "v")
+	disk.stall.Lock()
+	resume := sync.OnceFunc(disk.stall.Unlock)
+	defer resume()
+	s := a.raft.Load()
+	for range 3 {
+		newService(a.Node).add(r.ctx, s, b.self)
+	}
+	if len(s.members()) != 2 || len(s.voters()) != 1 {
+		t.Fatalf("the members are %v", s.members())
+	}
+	resume()
+	check(b.add())
+	if len(s.voters()) != 2 {
+		t.Errorf("the members are %v", s.members())
+	}
 }
 
 func TestNodeMoves(t *testing.T) {

@@ -2,9 +2,13 @@ package cluster
 
 import (
 	"context"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/hashicorp/raft"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
@@ -18,8 +22,8 @@ func depose(follower, other *host) {
 }
 
 // settled returns a cluster whose leader has nothing more to log.
-func settled(t *testing.T) (leader, follower, other *host) {
-	r := three(t, steady)
+func settled(t *testing.T, adjust ...func(*Config)) (leader, follower, other *host) {
+	r := three(t, append(adjust, steady)...)
 	leader, follower, other = r.roles()
 	r.await("the format", func() bool { return leader.Format() > 1 })
 	leader.put("k", "old")
@@ -116,6 +120,43 @@ func TestFollowerReadsWhatTheLeaderHasAcknowledged(t *testing.T) {
 // The follower has the entry, and the leader can send it nothing more.
 func TestFollowerReadDoesNotWaitToHearOfACommit(t *testing.T) {
 	leader, follower, _ := settled(t)
+	commitUnheard(leader, follower)
+	leader.rig.await("the read", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		return follower.catchUp(ctx) == nil
+	})
+	follower.has("k", "new")
+}
+
+// The new leader has an acknowledged write, and does not know that it is committed. The
+// only other voter answers its heartbeats, but cannot save the entries of its term.
+func TestNewLeaderServesNoReadBeforeItHasCommitted(t *testing.T) {
+	var stalled atomic.Pointer[func(node string) bool]
+	stalled.Store(new(func(string) bool { return false }))
+	defer stalled.Store(stalled.Load())
+	leader, follower, other := settled(t, func(c *Config) {
+		c.fs = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			for op.Kind == errorfs.OpFileWrite && strings.Contains(op.Path, "entries") && (*stalled.Load())(c.Name) {
+				time.Sleep(time.Millisecond)
+			}
+			return nil
+		}))
+	})
+	commitUnheard(leader, follower)
+	leader.isolate(true)
+	stalled.Store(new(func(node string) bool {
+		vote, _ := other.raft.Load().log.Get([]byte("LastVoteCand"))
+		return node == other.setup.Name && string(vote) == string(follower.self.target())
+	}))
+	follower.takeOver()
+	if <-follower.mayRead(300 * time.Millisecond) {
+		t.Error("the new leader may serve a read that lacks an acknowledged write")
+	}
+}
+
+// commitUnheard overwrites k. The follower gets the entry, and nothing after it.
+func commitUnheard(leader, follower *host) {
 	leader.links[follower].Hold(true, true)
 	leader.put("k", "new")
 	s := leader.raft.Load()
@@ -128,12 +169,6 @@ func TestFollowerReadDoesNotWaitToHearOfACommit(t *testing.T) {
 	}))
 	follower.ask(request, nil)
 	if follower.fsm.applied() == leader.fsm.applied() {
-		t.Fatal("the follower has heard of the commit")
+		leader.rig.Fatal("the follower has heard of the commit")
 	}
-	leader.rig.await("the read", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-		defer cancel()
-		return follower.catchUp(ctx) == nil
-	})
-	follower.has("k", "new")
 }

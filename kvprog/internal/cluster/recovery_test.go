@@ -252,6 +252,41 @@ func TestStoreWithAHoleIsRefused(t *testing.T) {
 	r.refuses(a.setup, "is damaged") // Pebble notices by itself only if it has compacted meanwhile
 }
 
+// Each part is whole by itself.
+func TestPartsThatDisagreeAreRefused(t *testing.T) {
+	t.Parallel()
+	r := plan(t, "a").start(steady)
+	a := r.hosts[0]
+	stranger := plan(t, "a").start(steady).hosts[0]
+	stranger.stop()
+	a.stop()
+	early := r.image(a.setup.Dir)
+	a.start()
+	for range 5 {
+		a.put("k", "v")
+	}
+	check(a.raft.Load().Snapshot().Error())
+	a.stop()
+	late := r.image(a.setup.Dir)
+	combine := func(storeOf, logOf string) {
+		a.resetTo(storeOf)
+		check(os.RemoveAll(logDir(a.setup.Dir)))
+		check(os.CopyFS(logDir(a.setup.Dir), os.DirFS(logDir(logOf))))
+	}
+
+	combine(late, early)
+	r.refuses(a.setup, "and its log ends at")
+	combine(stranger.setup.Dir, late)
+	r.refuses(a.setup, "its log is that of another directory")
+	combine(early, late)
+	state := must(filepath.Glob(filepath.Join(logDir(a.setup.Dir), "snapshots", "*", "state.bin")))[0]
+	check(flipAt(20, 0).do(state, must(os.ReadFile(state))))
+	r.refuses(a.setup, "fails its checksum")
+	combine(early, late)
+	a.start()
+	a.has("k", "v")
+}
+
 func TestStoreThatLostItsLabelsIsRefused(t *testing.T) {
 	t.Parallel()
 	r := plan(t, "a").start()

@@ -135,6 +135,21 @@ func TestNoCommitBeforeTheLeadersSync(t *testing.T) {
 	writer.Wait()
 }
 
+func TestLoneVoterCommitsOnlyAfterItsSync(t *testing.T) {
+	t.Parallel()
+	var disk faultyDisk
+	r := plan(t, "a").start(steady, func(c *Config) { c.fs = disk.under("entries") })
+	a := r.hosts[0]
+	r.await("the format", func() bool { return a.Format() > 1 })
+	disk.stall.Lock()
+	defer disk.stall.Unlock()
+	ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
+	defer cancel()
+	if a.Commit(ctx, write(kvprog.KV_OP_PUT, "k", "v"), new(machine.Result)) == nil {
+		t.Error("a write that no disk has was acknowledged")
+	}
+}
+
 func TestReturningFollowerIsNotBackedOff(t *testing.T) {
 	leader, follower, _ := three(t, steady).roles()
 	absent := follower.self

@@ -97,6 +97,10 @@ func TestNothingIsProposedThatAMemberCouldNotApply(t *testing.T) {
 			t.Errorf("%s got %v", what, got.Outcome)
 		}
 	}
+	foreign := Proposal{Cluster: newToken(), Ticket: f.ticket, Commands: envelope(1)}
+	if got := must(NewPeerV1Client(f.client).PeerPropose(r.ctx, foreign)); got.Outcome != DECLINED {
+		t.Errorf("another cluster's command got %v", got.Outcome)
+	}
 	follower.has("k", "")
 	if got := f.forward(r.ctx, follower.leadership.Load(), envelope(1)); got.Outcome != COMMITTED {
 		t.Errorf("a sound command got %v", got.Outcome)
@@ -172,6 +176,44 @@ func TestCopyIsNeverToldThatNothingRan(t *testing.T) {
 	}
 	if _, err := copied.wait(t.Context()); err != errInDoubt {
 		t.Errorf("its copy got %v", err)
+	}
+}
+
+// A copy may come over UDP where the write came over TCP, or the other way round.
+func TestCopyIsJudgedByItsOwnLimitOnAReply(t *testing.T) {
+	value := make([]byte, 1000)
+	size := uint64(machine.ReplySize(len(value)))
+	fits := machine.Result{Status: int32(kvprog.KV_OK), Value: value}
+	tooLarge := machine.Result{Status: int32(machine.NoRoom), Number: size}
+	resultOf := func(first machine.Result, limit uint64) (machine.Result, error) {
+		b := newBatch(time.Time{})
+		b.results = []machine.Result{first}
+		close(b.done)
+		return claim{batch: b, isCopy: true, room: limit}.wait(t.Context())
+	}
+	if _, err := resultOf(tooLarge, size); err != errMoreRoom {
+		t.Errorf("a copy that could run got %v", err)
+	}
+	for _, first := range []machine.Result{fits, tooLarge} {
+		if r, err := resultOf(first, size-1); err != nil || r.Status != tooLarge.Status || r.Number != size {
+			t.Errorf("a copy whose reply cannot hold the value got status %d, %v", r.Status, err)
+		}
+	}
+}
+
+func TestSlowQueueRefusesEarly(t *testing.T) {
+	q := newQueue(t.Context(), time.Minute)
+	for range 20 {
+		b := newBatch(time.Time{})
+		b.add(nil)
+		q.finish(b, maxQueueTime)
+	}
+	full := write(kvprog.KV_OP_PUT, "k", strings.Repeat("v", fullCommandBytes))
+	for waiting := range minQueued + 1 {
+		err := q.join(func(b *batch) { b.add(full) })
+		if refused := err == errOverloaded; refused != (waiting == minQueued) {
+			t.Errorf("behind %d batches a write got %v", waiting, err)
+		}
 	}
 }
 

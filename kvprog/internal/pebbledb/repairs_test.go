@@ -101,6 +101,18 @@ func TestFailedWriteStopsTheDatabase(t *testing.T) {
 	}
 }
 
+// The failure may be that of another database in the directory.
+func TestNothingIsWrittenAfterAFailure(t *testing.T) {
+	disk := vfs.NewMem()
+	failure := NewFailure()
+	failure.Set(syscall.EIO)
+	go haltFS{disk, failure}.Create("late", vfs.WriteCategoryUnspecified)
+	time.Sleep(50 * time.Millisecond)
+	if _, err := disk.Stat("late"); err == nil {
+		t.Error("a file was made")
+	}
+}
+
 // unclosableLogs has an error that errorfs cannot inject, and a network file system can give.
 type unclosableLogs struct {
 	vfs.FS

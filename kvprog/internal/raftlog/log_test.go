@@ -146,7 +146,10 @@ func TestUnsoundWritesAreRefused(t *testing.T) {
 	check(saveSnapshot(l, 1, 1))
 	retyped := entry(4, 1)
 	retyped.Type = raft.LogNoop
+	changed := entry(4, 1)
+	changed.Data[0] ^= 1
 	for what, err := range map[string]error{
+		"a changed command":   l.StoreLog(changed),
 		"a gap":               l.StoreLog(entry(5, 1)),
 		"a changed type":      l.StoreLog(retyped),
 		"a committed entry":   l.DeleteRange(2, 3),
@@ -178,6 +181,34 @@ func TestHoleIsRefused(t *testing.T) {
 	check(l.db.Set(numberedKey(stampTag, 2), nil, pebble.Sync)) // as if the batch that deleted it were lost
 	check(l.Close())
 	refused(t, l.dir, "missing from the middle")
+}
+
+func TestRecordsThatDoNotAddUpAreRefused(t *testing.T) {
+	for lost, want := range map[uint64]string{
+		1: "has entries 2 to 3, but its snapshot ends at 0",
+		2: "entry 2 is missing",
+		3: "has entries 1 to 2, but its snapshot ends at 0, and 3 are committed",
+	} {
+		l := filled(t, 3)
+		check(l.NoteCommitted(3))
+		check(l.db.Delete(numberedKey(entryTag, lost), pebble.Sync))
+		check(l.Close())
+		refused(t, l.dir, want)
+	}
+}
+
+func TestDamagedWitnessIsRefused(t *testing.T) {
+	l := filled(t, 3)
+	check(l.Close())
+	whole := must(os.ReadFile(l.path(witnessName)))
+	for i := range whole {
+		flipped := bytes.Clone(whole)
+		flipped[i] ^= 1
+		for _, content := range [][]byte{whole[:i], flipped} {
+			check(os.WriteFile(l.path(witnessName), content, 0o600))
+			refused(t, l.dir, "witness fails its checksum")
+		}
+	}
 }
 
 func TestDamagedSnapshotIsNotOpened(t *testing.T) {
