@@ -1,3 +1,4 @@
 package sqlstore
 
-func (s *Store) SweepStatement() string { return s.dialect.sweep }
+// SweepStatements has the statement that sweeps, by the driver's name.
+var SweepStatements = map[string]string{"sqlite": sqliteSweep, "pgx": postgresSweep}

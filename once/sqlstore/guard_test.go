@@ -66,11 +66,13 @@ func format1(t *testing.T, d database) {
 	db, store := d.open(t)
 	client := serve(t, store, func(ctx context.Context, _ *oncrpc.Call) error { return increment(ctx) })
 
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
 	stock := oncrpc.Request{Proc: guardedProc}
 	must(t, client.With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
 		r.XID = 7
 		return next(ctx, r)
-	}).Do(t.Context(), &stock))
+	}).Do(ctx, &stock))
 
 	args, err := xdr.Append(nil, &envelope.OnceCallArgs{
 		Session: [16]byte{15: 1}, Seq: 5, Prog: guardedProc.Program, Vers: guardedProc.Version, Proc: guardedProc.Procedure,
@@ -78,7 +80,7 @@ func format1(t *testing.T, d database) {
 	must(t, err)
 	envelope.Seal(args)
 	inSession := oncrpc.Request{Proc: envelope.Proc(envelope.ONCE_CALL), Args: args}
-	must(t, client.Do(t.Context(), &inSession))
+	must(t, client.Do(ctx, &inSession))
 	answer, err := envelope.DecodeAnswer(inSession.Results)
 	must(t, err)
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/binary"
-	"errors"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -99,7 +98,15 @@ func TestSQLite(t *testing.T) {
 func TestPostgreSQL(t *testing.T) {
 	server := pgtest.Start(t)
 	testDatabase(t, func(t testing.TB) database { return newPostgres(t, server) })
-	t.Run("OldSnapshotCommitsNothing", func(t *testing.T) { oldSnapshotCommitsNothing(t, newPostgres(t, server)) })
+	for name, test := range map[string]func(*testing.T, database){
+		"OldSnapshotCommitsNothing":   oldSnapshotCommitsNothing,
+		"RoundTrips":                  roundTrips,
+		"AbortedWorkGetsNoRecord":     abortedWorkGetsNoRecord,
+		"AnyBytesUnderOldStringRules": anyBytesUnderOldStringRules,
+		"StatementBesideOpenRows":     statementBesideOpenRows,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, newPostgres(t, server)) })
+	}
 }
 
 func testDatabase(t *testing.T, newDatabase func(testing.TB) database) {
@@ -116,6 +123,10 @@ func testDatabase(t *testing.T, newDatabase func(testing.TB) database) {
 		"Format1":                           format1,
 		"WorkThatBreaksADeferredConstraint": workThatBreaksADeferredConstraint,
 		"UndoAfterAFailedStatement":         undoAfterAFailedStatement,
+		"HandlerLeavesThingsOpen":           handlerLeavesThingsOpen,
+		"TransactionEndsWithItsHandler":     transactionEndsWithItsHandler,
+		"FailedUpdateFreesItsConnection":    failedUpdateFreesItsConnection,
+		"ServersTakeTurnsWithASession":      serversTakeTurnsWithASession,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })
 	}
@@ -152,7 +163,7 @@ func sweepGoesByItsIndex(t *testing.T, d database) {
 	exec(t, db, `ANALYZE once_records`)
 
 	explain := map[string]string{"sqlite": `EXPLAIN QUERY PLAN `, "pgx": `EXPLAIN `}[d.driver]
-	rows, err := db.Query(explain+store.SweepStatement(), 1, old, 1000)
+	rows, err := db.Query(explain+sqlstore.SweepStatements[d.driver], 1, old, 1000)
 	must(t, err)
 	var plan string
 	for rows.Next() {
@@ -189,60 +200,4 @@ func wantRecords(t *testing.T, store once.Store, kind once.Kind, want int64) {
 	if usage.Records != want {
 		t.Errorf("there are %d records, want %d", usage.Records, want)
 	}
-}
-
-// A handler fails with a statement, and leaves rows open as one that panics would.
-func undoAfterAFailedStatement(t *testing.T, d database) {
-	db, store := d.open(t)
-	for i, query := range []string{`SELECT nonsense`, `SELECT 1 UNION SELECT 2`} {
-		must(t, store.Update(t.Context(), once.ID{Key: [16]byte{byte(i)}}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
-			must(t, increment(ctx))
-			sqlstore.Tx(ctx).QueryContext(ctx, query)
-			return once.Change{Record: someRecord(1), Undo: true}, nil
-		}))
-	}
-	wantCount(t, db, 0)
-	wantRecords(t, store, 0, 2)
-}
-
-// A handler overlooks an error with which SQLite ended the transaction.
-func workThatSQLiteRolledBack(t *testing.T) {
-	db, store := newSQLite(t).open(t)
-	err := store.Update(t.Context(), once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
-		must(t, increment(ctx))
-		sqlstore.Tx(ctx).ExecContext(ctx, `INSERT OR ROLLBACK INTO counter VALUES (0, 0)`)
-		return once.Change{Record: someRecord(1)}, nil
-	})
-	if err == nil {
-		t.Error("Update reports a commit")
-	}
-	wantCount(t, db, 0)
-	wantRecords(t, store, 0, 0)
-}
-
-// Above READ COMMITTED, an update that waited for its lock reads the record as it was before.
-func oldSnapshotCommitsNothing(t *testing.T, d database) {
-	d.source += "&default_transaction_isolation=serializable"
-	db, store := d.open(t)
-	for round := range uint64(2) { // the record is new, and then it exists
-		second := make(chan error, 1)
-		must(t, store.Update(t.Context(), once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
-			go func() {
-				second <- store.Update(t.Context(), once.ID{}, func(_ context.Context, last *once.Record) (once.Change, error) {
-					if last != nil && binary.BigEndian.Uint64(last.Data) == round {
-						return once.Change{}, errors.New("it is a copy")
-					}
-					return once.Change{Record: someRecord(round)}, nil
-				})
-			}()
-			for waiting := 0; waiting == 0; time.Sleep(time.Millisecond) {
-				must(t, db.QueryRow(`SELECT count(*) FROM pg_locks WHERE NOT granted`).Scan(&waiting))
-			}
-			return once.Change{Record: someRecord(round)}, increment(ctx)
-		}))
-		if err := <-second; err == nil {
-			t.Error("a copy was committed too")
-		}
-	}
-	wantCount(t, db, 2)
 }

@@ -3,7 +3,12 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"slices"
 	"sync"
+
+	"github.com/hapax-rpc/hapax/once"
 )
 
 type txKey struct{}
@@ -18,53 +23,142 @@ func Tx(ctx context.Context) *Transaction {
 	return tx
 }
 
-// A Transaction is a [sql.Tx] that only the store can end. A handler that committed by
-// itself would commit its work without its reply. To roll back, it returns an error.
+// A Transaction is like a [sql.Tx], but only the store can end it. A handler that committed
+// by itself would commit its work without its reply. To roll back, it returns an error.
+//
+// On PostgreSQL, the rows of one query must be closed or scanned before the next statement.
+// Once the handler has returned, its rows and statements are closed, and all methods fail.
 type Transaction struct {
-	tx *sql.Tx
+	querier querier
+	isConn  bool // querier is a sql.Conn
 
-	mu   sync.Mutex
-	rows []*sql.Rows
+	mu        sync.Mutex // held through each statement
+	ended     bool
+	closers   []func() error
+	lastRows  *sql.Rows
+	cancelRow context.CancelFunc // closes the last Row, if it was never scanned
 }
 
-// ExecContext is [sql.Tx.ExecContext].
+// A querier is a sql.Tx, or a sql.Conn on which a transaction has begun.
+type querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+}
+
+var errRowsOpen = errors.New("sqlstore: close the rows of the last query before the next statement")
+
+// runIn calls run with a context that leads to q.
+func runIn(ctx context.Context, q querier, run step, last *once.Record) (once.Change, error) {
+	t := &Transaction{querier: q}
+	_, t.isConn = q.(*sql.Conn)
+	// The end of its context is all that closes the rows of a prepared statement.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer t.end()
+	return run(context.WithValue(ctx, txKey{}, t), last)
+}
+
+// ExecContext is like [sql.Tx.ExecContext].
 func (t *Transaction) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return t.tx.ExecContext(ctx, query, args...)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.admit(); err != nil {
+		return nil, err
+	}
+	return t.querier.ExecContext(ctx, query, args...)
 }
 
-// QueryContext is [sql.Tx.QueryContext].
+// QueryContext is like [sql.Tx.QueryContext].
 func (t *Transaction) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	rows, err := t.tx.QueryContext(ctx, query, args...)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.admit(); err != nil {
+		return nil, err
+	}
+	rows, err := t.querier.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.rows = append(t.rows, rows)
+	t.lastRows = rows
+	t.closers = append(t.closers, rows.Close)
 	return rows, nil
 }
 
-// QueryRowContext is [sql.Tx.QueryRowContext].
+// QueryRowContext is like [sql.Tx.QueryRowContext].
 func (t *Transaction) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	return t.tx.QueryRowContext(ctx, query, args...)
-}
-
-// PrepareContext is [sql.Tx.PrepareContext].
-func (t *Transaction) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	return t.tx.PrepareContext(ctx, query)
-}
-
-// StmtContext is [sql.Tx.StmtContext].
-func (t *Transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
-	return t.tx.StmtContext(ctx, stmt)
-}
-
-// closeRows closes what a handler left open, as when it panicked. The connection could
-// not otherwise store the answer.
-func (t *Transaction) closeRows() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, rows := range t.rows {
-		rows.Close()
+	if err := t.admit(); err != nil {
+		return failedRow(err)
+	}
+	if t.isConn {
+		ctx, t.cancelRow = context.WithCancel(ctx)
+	}
+	row := t.querier.QueryRowContext(ctx, query, args...)
+	t.closers = append(t.closers, func() error { return row.Scan() })
+	return row
+}
+
+// PrepareContext is like [sql.Tx.PrepareContext].
+func (t *Transaction) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.admit(); err != nil {
+		return nil, err
+	}
+	stmt, err := t.querier.PrepareContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	if t.isConn { // a sql.Tx closes its own, after their rows, as SQLite needs
+		t.closers = append(t.closers, stmt.Close)
+	}
+	return stmt, nil
+}
+
+// admit returns the reason, if any, for which no statement may start.
+//
+// A driver refuses a statement while rows are open. A sql.Conn then closes itself, for
+// which it waits until the rows are closed: the handler would wait for itself.
+func (t *Transaction) admit() error {
+	if t.ended {
+		return sql.ErrTxDone
+	}
+	if t.cancelRow != nil {
+		t.cancelRow()
+	}
+	if t.isConn && t.lastRows != nil {
+		if _, err := t.lastRows.Columns(); err == nil {
+			return errRowsOpen
+		}
+	}
+	return nil
+}
+
+// end closes what a handler left open, as when it panicked. The connection could not
+// otherwise store the reply.
+func (t *Transaction) end() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ended = true
+	for _, close := range slices.Backward(t.closers) {
+		close()
+	}
+	if t.cancelRow != nil {
+		t.cancelRow()
 	}
 }
+
+// failedRow returns a Row that holds err, which only a database can make.
+func failedRow(err error) *sql.Row {
+	db := sql.OpenDB(unreachable{err})
+	defer db.Close()
+	return db.QueryRow("")
+}
+
+type unreachable struct{ err error }
+
+func (u unreachable) Connect(context.Context) (driver.Conn, error) { return nil, u.err }
+func (unreachable) Driver() driver.Driver                          { return nil }

@@ -22,10 +22,22 @@ CREATE TRIGGER once_count AFTER INSERT OR DELETE ON once_records
 	FOR EACH ROW EXECUTE FUNCTION once_count();
 CREATE TRIGGER once_count_update AFTER UPDATE ON once_records
 	FOR EACH ROW WHEN (length(new.data) <> length(old.data)) EXECUTE FUNCTION once_count();
-CREATE FUNCTION once_lock_and_read(of_kind smallint, of_id bytea) RETURNS SETOF once_records
+CREATE PROCEDURE once_lock(key bigint) LANGUAGE plpgsql AS $$ DECLARE unused text; BEGIN
+	unused := pg_advisory_xact_lock(key);
+END $$;
+CREATE FUNCTION once_is(of_kind smallint, of_id bytea, guessed_used bigint, guessed_data bytea) RETURNS boolean
+LANGUAGE plpgsql AS $$ DECLARE same boolean; BEGIN
+	SELECT used = guessed_used AND data = guessed_data INTO same FROM once_records WHERE kind = of_kind AND id = of_id;
+	RETURN CASE WHEN found THEN same ELSE guessed_data IS NULL END;
+END $$;
+CREATE PROCEDURE once_put(of_kind smallint, of_id bytea, new_used bigint, new_data bytea, existed boolean)
 LANGUAGE plpgsql AS $$ BEGIN
-	PERFORM pg_advisory_xact_lock(hashtextextended(encode(of_id, 'hex'), of_kind));
-	RETURN QUERY SELECT * FROM once_records WHERE kind = of_kind AND id = of_id;
+	IF existed THEN
+		UPDATE once_records SET used = new_used, data = new_data WHERE kind = of_kind AND id = of_id;
+	END IF;
+	IF NOT found THEN
+		INSERT INTO once_records VALUES (of_kind, of_id, new_used, new_data);
+	END IF;
 END $$;
 INSERT INTO once_records VALUES (1, '\x2325a8d40252d6ca16c078ac53b2e753', 1767225600000000, '\x00000001000000000000000400000029');
 INSERT INTO once_records VALUES (2, '\x00000000000000000000000000000001', 1767225600000000, '\x00000001374708fff7719dd5979ec875d56cd22800000000000000059d121a113b059f2f00000000000000040000002a');
