@@ -3,11 +3,13 @@ package kvserver
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"github.com/hapax-rpc/hapax/drc"
 	"github.com/hapax-rpc/hapax/kvprog"
-	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
 )
@@ -32,6 +34,7 @@ func fill(tb testing.TB, s *Server, keys, valueSize int) (w workload) {
 
 func (w workload) call(tb testing.TB, s *Server, call *oncrpc.Call, procedure uint32, key int) {
 	call.Proc, call.MaxReply = oncrpc.Proc{Program: kvprog.KV_PROG, Version: kvprog.KV_V1, Procedure: procedure}, 2<<20
+	call.XID++
 	call.Args.Reset(w.args[key*w.size:][:w.size])
 	call.Reply.Reset(call.Reply.Bytes()[:0])
 	if err := s.ServeRPC(tb.Context(), call); err != nil || call.Reply.Bytes()[3] != byte(ok) {
@@ -80,19 +83,28 @@ func BenchmarkMemory(b *testing.B) {
 
 // BenchmarkDisk has 64 callers for each core share the syncs.
 func BenchmarkDisk(b *testing.B) {
-	var config Config
-	check(config.resolve())
-	s := newServer(config, must(store.OpenDurable(b.TempDir(), store.Options{})))
-	defer s.Close()
-	w := fill(b, s, 1000, 64)
-	for name, procedure := range timed {
-		b.Run(name, func(b *testing.B) {
+	var ports atomic.Uint32
+	for _, c := range []struct {
+		name      string
+		procedure uint32
+		cache     *drc.Config
+	}{
+		{"get", kvprog.KV_GET, nil},
+		{"put", kvprog.KV_PUT, nil},
+		{"put-stored", kvprog.KV_PUT, new(drc.Config)},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			s := must(Open(Config{Dir: b.TempDir(), StoredCache: c.cache}))
+			defer s.Close()
+			w := fill(b, s, 1000, 64)
 			b.ReportAllocs()
 			b.SetParallelism(64)
+			b.ResetTimer()
 			b.RunParallel(func(pb *testing.PB) {
 				var call oncrpc.Call
+				call.Peer.Addr = netip.AddrPortFrom(netip.IPv6Loopback(), uint16(ports.Add(1)))
 				for pb.Next() {
-					w.call(b, s, &call, procedure, rand.IntN(1000))
+					w.call(b, s, &call, c.procedure, rand.IntN(1000))
 				}
 			})
 		})
