@@ -52,7 +52,7 @@ const anyNumber = -1
 
 var experiments = []experiment{
 	lostReply, duplicate, lateCopy, newPort, newXID, eviction, crash, expiry,
-	xidCollision, exclusiveCreate, ids, stamps, quorumRead, chaos, failover, clusterChaos,
+	xidCollision, exclusiveCreate, ids, stamps, quorumRead, storm, chaos, failover, clusterChaos,
 }
 
 // Names returns each experiment's name and title, with a tab between them.
