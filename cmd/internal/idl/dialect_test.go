@@ -128,6 +128,8 @@ var dialect = []struct{ name, src, want string }{
 	{"several members in an arm", `const OK = 0; union u switch (int k) { case OK: int a; bool b; default: int c; int d; };`,
 		`OK{0} u{k:int ok:u_ok default_arm:u_default_arm case 0 default} u_ok{a:int b:bool} u_default_arm{c:int d:int}`},
 	{"a member without a name", `struct s { union switch (int k) { case 1: int a; } };`, `s{body:s_body} s_body{k:int a:int case 1}`},
+	{"comments in a comment", "/*\n A = 1, /* a */\n\n B = 2  /* b */\n*/\nstruct s { int a; };", `s{a:int}`},
+	{"a comment that only seems to nest", "/*\n see /* below */\nstruct s { int a; }; /* a */\n/*\n*/", `s{a:int}`},
 	{"a page break", "struct s {\n  int a;\n\nAuthor    Standards Track    [Page 7]\n\f\nRFC 9999    A Title    May 2009\n\n  int b;\n};", `s{a:int b:int}`},
 	{"marked lines", "   /// const A = 1;\n   ///\n   /// %#define B 2\n   /// typedef int t[B];", `A{1} t{int[2]} B{2}`},
 	{"marked lines in prose", "Some prose.\n<CODE BEGINS>\n /// const A = 1;\n<CODE ENDS>\nconst B = prose", `A{1}`},

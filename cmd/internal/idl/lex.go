@@ -93,6 +93,9 @@ func (l *lexer) scan() (tokenKind, int) {
 	case strings.HasPrefix(s, "//"):
 		return tokComment, lineLength(s)
 	case strings.HasPrefix(s, "/*"):
+		if n := nestingComment(s); n > 0 {
+			return tokComment, n
+		}
 		n := strings.Index(s[2:], "*/")
 		if n < 0 {
 			fail(l.pos, "this comment is never closed: add */")

@@ -37,3 +37,25 @@ func cutFromRFC(text string) string {
 	}
 	return strings.Join(lines, "\n")
 }
+
+// nestingComment returns the length of the comment at the start of s, if it is one in which
+// RFC 8276 encloses lines that end in comments of their own. Otherwise it returns 0.
+// Both markers stand alone on their lines, and C would refuse the second.
+func nestingComment(s string) int {
+	rest, alone := strings.CutPrefix(strings.TrimLeft(s[len("/*"):], " \t"), "\n")
+	if !alone {
+		return 0
+	}
+	n := len(s) - len(rest)
+	for line := range strings.Lines(rest) {
+		text := strings.TrimSpace(line)
+		if text == "*/" {
+			return n + strings.Index(line, "*/") + len("*/")
+		}
+		if text != "" && !(strings.Contains(text, "/*") && strings.HasSuffix(text, "*/")) {
+			return 0
+		}
+		n += len(line)
+	}
+	return 0
+}
