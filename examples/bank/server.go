@@ -60,7 +60,9 @@ func serve(ctx context.Context, args []string) error {
 func openDatabase(ctx context.Context, source string) (*sql.DB, *sqlstore.Store, error) {
 	driver, newStore, schema := "pgx", sqlstore.NewPostgreSQL, postgresSchema
 	if !strings.HasPrefix(source, "postgres://") && !strings.HasPrefix(source, "postgresql://") {
-		driver, newStore, schema = "sqlite", sqlstore.NewSQLite, sqliteSchema
+		driver = "sqlite"
+		newStore = sqlstore.NewSQLite
+		schema = sqliteSchema
 		source = "file:" + url.PathEscape(source) + "?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)"
 	}
 	db, err := sql.Open(driver, source)

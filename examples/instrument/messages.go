@@ -105,7 +105,8 @@ func (in *instrument) DeviceClear(ctx context.Context, _ *oncrpc.Call, arg Gener
 	defer in.mu.Unlock()
 	l, code := in.use(sessionOf(ctx), arg.Link, arg.Flags, arg.LockTimeout)
 	if code == NO_ERROR {
-		l.input, l.output = nil, nil
+		l.input = nil
+		l.output = nil
 	}
 	return code, nil
 }

@@ -10,7 +10,8 @@ func peerUID(conn *net.UnixConn) (uid uint32, known bool) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		raw.Control(func(fd uintptr) {
 			if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				uid, known = cred.Uid, true
+				uid = cred.Uid
+				known = true
 			}
 		})
 	}

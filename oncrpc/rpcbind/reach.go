@@ -79,7 +79,8 @@ func (c *Client) Ping(ctx context.Context, e Entry) error {
 	reachable := (e.NetID == netidLocal || e.NetID == "unix") && c.host.IsLoopback()
 	if addr, ok := e.AddrPort(); ok {
 		addr, reachable = translate(addr, c.host)
-		network, address = transports[e.NetID].network, addr.String()
+		network = transports[e.NetID].network
+		address = addr.String()
 	}
 	if !reachable {
 		return fmt.Errorf("rpcbind: no way from here to %q on %q: %w", e.Address, e.NetID, errors.ErrUnsupported)

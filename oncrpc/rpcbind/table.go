@@ -69,7 +69,8 @@ func (t *table) find(program, version uint32, netid string) (found Entry, ok boo
 	defer t.mu.Unlock()
 	for _, e := range t.entries {
 		if e.Program == program && e.NetID == netid && (!ok || e.Version == version) {
-			found, ok = e, true
+			found = e
+			ok = true
 		}
 	}
 	return found, ok

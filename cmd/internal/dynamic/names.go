@@ -74,7 +74,9 @@ func editDistance(a, b string, enough int) int {
 		row[j] = j
 	}
 	for i := 1; i <= len(a); i++ {
-		older, old, row = old, row, make([]int, len(b)+1)
+		older = old
+		old = row
+		row = make([]int, len(b)+1)
 		row[0] = i
 		for j := 1; j <= len(b); j++ {
 			row[j] = min(old[j], row[j-1], old[j-1]) + 1

@@ -26,7 +26,8 @@ func (p *printer) put(text ...string) {
 }
 
 func (p *printer) value(t *idl.Type) {
-	switch t = t.Underlying(); t.Kind {
+	t = t.Underlying()
+	switch t.Kind {
 	case idl.Void:
 		p.put("null")
 	case idl.Int, idl.Uint, idl.Bool, idl.Enum:
@@ -185,7 +186,10 @@ func (p *printer) structure(t *idl.Type) {
 			p.put(`"`, f.Name, `":`)
 			if f != link {
 				p.value(f.Type)
-			} else if more = p.d.Bool(); !more {
+				continue
+			}
+			more = p.d.Bool()
+			if !more {
 				p.put("null")
 			}
 		}

@@ -23,7 +23,8 @@ func draw(t *rapid.T, e *xdr.Encoder, typ *idl.Type, depth int) {
 			draw(t, e, typ.Elem, depth+1)
 		}
 	}
-	switch typ = typ.Underlying(); typ.Kind {
+	typ = typ.Underlying()
+	switch typ.Kind {
 	case idl.Bool:
 		e.Bool(rapid.Bool().Draw(t, "bool"))
 	case idl.Enum:

@@ -81,7 +81,8 @@ func (s *sampler) union(t *idl.Type) {
 			size = arm.Field.Type.MinSize()
 		}
 		if size < least {
-			chosen, least = n, size
+			chosen = n
+			least = size
 		}
 	}
 	s.e.Uint32(uint32(chosen))

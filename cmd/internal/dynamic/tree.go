@@ -53,7 +53,8 @@ func buildTree(tokens *json.Decoder) (any, error) {
 			if _, repeated := parent[key]; repeated {
 				return nil, fmt.Errorf("the key %q comes twice in one object", brief(key))
 			}
-			if token, err = nextToken(tokens); err != nil {
+			token, err = nextToken(tokens)
+			if err != nil {
 				return nil, err
 			}
 			value = valueOf(token)

@@ -48,7 +48,8 @@ func (w *writer) at(step string, write func()) {
 }
 
 func (w *writer) value(t *idl.Type, v any) {
-	switch t = t.Underlying(); t.Kind {
+	t = t.Underlying()
+	switch t.Kind {
 	case idl.Optional:
 		w.optional(t.Elem, v)
 	case idl.Array, idl.FixedArray, idl.Struct, idl.Union:

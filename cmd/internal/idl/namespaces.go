@@ -45,7 +45,8 @@ func (p *parser) flattenNamespaces() {
 	for _, u := range p.uses {
 		scope, path := u.scope, u.path
 		if path[0] == "" {
-			scope, path = nil, path[1:]
+			scope = nil
+			path = path[1:]
 		}
 		for depth := len(scope); depth >= 0; depth-- {
 			if name, ok := flat[fullPath(scope[:depth], path...)]; ok {

@@ -113,7 +113,8 @@ func (p *parser) typeDefinition() {
 	}
 	p.semicolon()
 	if t.Kind != reference { // "struct foo;" only announces foo
-		t.Notes, t.Doc = decl.Notes, decl.Doc
+		t.Notes = decl.Notes
+		t.Doc = decl.Doc
 		p.beside(&t.Decl)
 	}
 }

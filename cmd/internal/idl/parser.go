@@ -121,7 +121,8 @@ func (p *parser) define(def Definition) {
 
 func (p *parser) declare(d *Decl) {
 	t := p.name()
-	d.Name, d.Pos = t.text, t.pos
+	d.Name = t.text
+	d.Pos = t.pos
 }
 
 // nest counts a level of recursion, until the function that it returns is called.
