@@ -15,8 +15,7 @@ import (
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
-// DefaultMaxCalls is the default of [Sessions].MaxCalls.
-const DefaultMaxCalls = 256
+const defaultMaxCalls = 256
 
 // Sessions is the client's side of a [Guard]. The zero value is ready to use:
 //
@@ -30,7 +29,7 @@ const DefaultMaxCalls = 256
 // Only [oncrpc.Request].Cred may differ from call to call.
 type Sessions struct {
 	// MaxCalls bounds the calls in flight, and so the sessions. Further calls wait.
-	// Zero means DefaultMaxCalls. It must not change after the first call.
+	// Zero means 256. It must not change after the first call.
 	MaxCalls int
 
 	start    sync.Once
@@ -76,7 +75,7 @@ func (p *Sessions) Intercept(ctx context.Context, r *oncrpc.Request, next oncrpc
 		return fmt.Errorf("%w: a call in a session must get its Signer from Dialer.Authenticate", oncrpc.ErrNotSent)
 	}
 
-	p.start.Do(func() { p.inFlight = make(chan struct{}, cmp.Or(max(p.MaxCalls, 0), DefaultMaxCalls)) })
+	p.start.Do(func() { p.inFlight = make(chan struct{}, cmp.Or(max(p.MaxCalls, 0), defaultMaxCalls)) })
 	select {
 	case p.inFlight <- struct{}{}:
 		defer func() { <-p.inFlight }()

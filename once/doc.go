@@ -17,12 +17,12 @@
 //     (stock.go), and the session's id for an envelope (session.go).
 //  3. The call waits for any copy that this server is already running (update.go).
 //  4. [Store.Update] begins a transaction, waits for copies at other servers, and reads
-//     the record. If the record has the call's answer, the call is a copy and gets it.
+//     the record. If the record has the call's reply, the call is a copy and gets it.
 //  5. The handler runs (run.go). If it fails, its work is undone.
-//  6. The store commits the new record with the work. Only then is the answer sent.
+//  6. The store commits the new record with the work. Only then is the reply sent.
 //
 // An error from the store says nothing of the commit, so it is never passed on as the
-// call's answer. The guard goes back to step 4, where the record shows what happened.
+// call's reply. The guard goes back to step 4, where the record shows what happened.
 //
 // A handler may therefore start more than once for one call, after a crash or a failed
 // commit, but the work of only one start is committed. What it does outside the

@@ -12,7 +12,7 @@ import (
 // entryFormat is the first word of a record's data. Every later release must read it.
 const entryFormat = 1
 
-// An entry is the data of a record. That of a stock call has only the answer.
+// An entry is the data of a record. That of a stock call has only the reply.
 type entry struct {
 	owner  callid.Digest
 	slot   Slot

@@ -16,7 +16,7 @@ var (
 	ErrUnknownOutcome = errors.New("the outcome of the call is unknown")
 
 	// ErrFull means that the server is at one of the limits in its [Config].
-	ErrFull = errors.New("the server has no room for another session or reply")
+	ErrFull = errors.New("the server is at its limit of sessions or stored replies")
 
 	// ErrUnsupported means that the server has no [Guard].
 	ErrUnsupported = errors.New("the server does not offer sessions")
@@ -53,7 +53,7 @@ func noSession(ctx context.Context, cause error) error {
 	case errors.Is(cause, oncrpc.ErrProgUnavail), errors.Is(cause, oncrpc.ErrProgMismatch):
 		cause = ErrUnsupported
 	case errors.Is(cause, oncrpc.ErrUnanswered):
-		cause = mask(ctx, fmt.Errorf("no answer to the request for a session (%v)", causeOf(cause)))
+		cause = mask(ctx, fmt.Errorf("no reply to the request for a session (%v)", causeOf(cause)))
 	}
 	return fmt.Errorf("%w: %w", oncrpc.ErrNotSent, cause)
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // A connection is reset between a call and its reply. The client sends the call again
-// from another port, and gets the first answer.
+// from another port, and gets the first reply.
 func Example() {
 	increment := oncrpc.Proc{Program: 0x20000100, Version: 1, Procedure: 1}
 	var counter atomic.Uint32

@@ -7,6 +7,11 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
+const (
+	DefaultTTL   = defaultTTL
+	DefaultLease = defaultLease
+)
+
 func (g *Guard) ServeStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler) error {
 	return g.serveStock(ctx, call, h)
 }

@@ -13,35 +13,36 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
-// The defaults of a [Config].
 const (
-	DefaultTTL         = 2 * time.Minute
-	DefaultLease       = 10 * time.Minute
-	DefaultMaxRecords  = 1 << 22
-	DefaultMaxSessions = 1 << 18
-	DefaultMaxBytes    = 1 << 30
+	defaultTTL         = 2 * time.Minute
+	defaultLease       = 10 * time.Minute
+	defaultMaxRecords  = 1 << 22
+	defaultMaxSessions = 1 << 18
+	defaultMaxBytes    = 1 << 30
 )
 
 // Config holds the lifetimes and limits of a [Guard]. A field that is zero has its default.
 // Servers that share a store should have the same values, and clocks that agree.
 //
-// Nothing is forgotten to make room. At a limit, a client with [Sessions] gets [ErrFull],
-// and a stock client's new call is not answered until there is room.
+// No record is forgotten early. At a limit, a client with [Sessions] gets [ErrFull], and a
+// stock client's new call is not answered until records have expired.
 type Config struct {
-	// TTL is how long the answer to a stock client's call is kept after its last copy.
+	// TTL is how long the reply to a stock client's call is kept after its last copy.
+	// The default is 2 minutes.
 	TTL time.Duration
 
-	// Lease is how long a session is kept after its last use.
+	// Lease is how long a session is kept after its last use. The default is 10 minutes.
 	Lease time.Duration
 
-	// MaxRecords bounds the answers that are kept for stock clients.
+	// MaxRecords bounds the replies that are kept for stock clients. The default is 4,194,304.
 	MaxRecords int64
 
 	// MaxSessions bounds the sessions. A client has one for each call in flight.
+	// The default is 262,144.
 	MaxSessions int64
 
 	// MaxBytes bounds the data of all records. Calls that are running when it is
-	// reached still store their answers.
+	// reached still store their replies. The default is 1 GiB.
 	MaxBytes int64
 
 	// Logger gets the failures of handlers and of the store, each at most five times a
@@ -50,11 +51,11 @@ type Config struct {
 }
 
 func (c *Config) setDefaults() {
-	c.TTL = cmp.Or(max(c.TTL, 0), DefaultTTL)
-	c.Lease = cmp.Or(max(c.Lease, 0), DefaultLease)
-	c.MaxRecords = cmp.Or(max(c.MaxRecords, 0), DefaultMaxRecords)
-	c.MaxSessions = cmp.Or(max(c.MaxSessions, 0), DefaultMaxSessions)
-	c.MaxBytes = cmp.Or(max(c.MaxBytes, 0), DefaultMaxBytes)
+	c.TTL = cmp.Or(max(c.TTL, 0), defaultTTL)
+	c.Lease = cmp.Or(max(c.Lease, 0), defaultLease)
+	c.MaxRecords = cmp.Or(max(c.MaxRecords, 0), defaultMaxRecords)
+	c.MaxSessions = cmp.Or(max(c.MaxSessions, 0), defaultMaxSessions)
+	c.MaxBytes = cmp.Or(max(c.MaxBytes, 0), defaultMaxBytes)
 }
 
 // lifetime returns how long a record of a kind is kept after its last use.
@@ -110,10 +111,11 @@ func NewGuard(server *oncrpc.Server, store Store, config Config) *Guard {
 
 // Handle takes the place of the server's Handle. It guards the listed procedures or, if
 // none is listed, all but procedure 0. The others must be safe to repeat: they run for
-// every copy, and outside any transaction.
+// every copy, and outside any transaction. A session reaches only the programs that were
+// given to this method.
 //
 // If h fails or panics, its work is rolled back and the error is stored as the call's
-// answer. Only [oncrpc.ErrDrop] leaves no trace, so that the next copy runs.
+// reply. Only [oncrpc.ErrDrop] leaves no trace, so that the next copy runs.
 func (g *Guard) Handle(number, version uint32, h oncrpc.Handler, procedures ...uint32) {
 	p := program{number, version, h, slices.Clone(procedures)}
 	g.mu.Lock()

@@ -68,7 +68,7 @@ func (l *ledger) hasBytes(limit, freed int64) bool {
 	return total-freed < limit
 }
 
-// reserve sets room aside for a new record, unless its kind already has limit.
+// reserve counts a new record ahead of its commit, unless its kind already has limit.
 func (l *ledger) reserve(kind Kind, limit int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

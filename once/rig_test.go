@@ -150,7 +150,7 @@ func (s *server) send(ctx context.Context, r *oncrpc.Request) error {
 	return err
 }
 
-// deliver sends a copy of an envelope with ONCE_CALL, and returns its answer.
+// deliver sends a copy of an envelope with ONCE_CALL, and returns its reply.
 func (s *server) deliver(request oncrpc.Request) envelope.OnceAnswer {
 	s.store.t.Helper()
 	check(s.store.t, s.send(context.Background(), &request))

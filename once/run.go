@@ -17,10 +17,10 @@ const maxRuns = 3
 
 var systemError = envelope.Failed(&oncrpc.Error{Status: oncrpc.SystemErr})
 
-// run returns the answer to store for a call that has none. Its only error is ErrDrop.
+// run returns the reply to store for a call that has none. Its only error is ErrDrop.
 func (u *update) run(ctx context.Context, h oncrpc.Handler) (envelope.OnceAnswer, error) {
 	if u.runs == maxRuns {
-		// The record has no answer, so it is now known that those commits failed.
+		// The record has no reply, so it is now known that those commits failed.
 		u.guard.log.Error("once: a handler's work cannot be committed", "proc", u.call.Proc.String(), "peer", u.call.Peer.String())
 		return systemError, nil
 	}
@@ -32,7 +32,7 @@ func (u *update) run(ctx context.Context, h oncrpc.Handler) (envelope.OnceAnswer
 	return answer, nil
 }
 
-// invoke calls a handler, and returns its results or its error as an answer: ONCE_RETRY
+// invoke calls a handler, and returns its results or its error as a reply: ONCE_RETRY
 // for ErrDrop. It leaves call's arguments and reply as they were, ready for another run.
 func (g *Guard) invoke(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler) envelope.OnceAnswer {
 	if !call.Detach() {

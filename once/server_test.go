@@ -3,6 +3,7 @@ package once_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"testing"
 	"time"
@@ -88,6 +89,16 @@ func TestCallStopsWaitingWhenItsClientIsGone(t *testing.T) {
 	awaitCalls(1)
 	rpc.Close()
 	awaitCalls(0)
+}
+
+func TestStockClientIsToldWhenItsCallIsGivenUp(t *testing.T) {
+	r := &rig{t: t}
+	s := r.newServer(once.Config{TTL: time.Nanosecond})
+	r.lostCommits.Store(1) // so that the call pauses, however coarse the clock
+	_, err := addThrough(t, oncrpc.Dialer{NoRedial: true}, "tcp", listen(t, s.Server))
+	if !errors.Is(err, oncrpc.ErrUnanswered) || errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v, want a connection that closes", err)
+	}
 }
 
 func TestLentResultsAreStored(t *testing.T) {

@@ -138,7 +138,7 @@ func (s sessionServer) callOnce(ctx context.Context, call *oncrpc.Call, args *en
 				return Change{}, err
 			}
 		} else {
-			// This is stored like any answer, or a late copy could find room and run.
+			// This is stored like any reply, or a late copy could run once the store has shrunk.
 			s.log.Warn("once: the store is at MaxBytes; refusing calls")
 			answer = envelope.OnceAnswer{Status: envelope.ONCE_FULL}
 		}

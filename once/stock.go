@@ -10,11 +10,11 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
-var errNoRoom = errors.New("the store is at MaxRecords or MaxBytes, so stock clients' calls must wait")
+var errAtLimit = errors.New("the store is at MaxRecords or MaxBytes, so stock clients' calls must wait")
 
 // serveStock answers a call that came without an envelope.
 //
-// A stock client takes any reply for the call's outcome. So it gets a stored answer or
+// A stock client takes any reply for the call's outcome. So it gets a stored reply or
 // none: after an error that was not stored, a late copy could still run.
 func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler) error {
 	u := &update{guard: g, call: call, id: ID{StockCall, callid.Stock(call)}}
@@ -22,6 +22,7 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 	u.persistent = call.Peer.Transport != oncrpc.UDP
 
 	var answer envelope.OnceAnswer
+	looked := time.Now() // a record that was written since then lasts a TTL
 	err := u.do(ctx, func(ctx context.Context, last *Record) (Change, error) {
 		if last != nil {
 			stored, err := decodeEntry(StockCall, last)
@@ -32,8 +33,12 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 			u.replayed = true
 			return u.renew(last)
 		}
+		if elapsed(looked) >= g.config.TTL {
+			return Change{}, g.giveUp(call)
+		}
+		defer func() { looked = time.Now() }()
 		if !u.reserve(nil) {
-			return Change{}, errNoRoom
+			return Change{}, errAtLimit
 		}
 		var err error
 		answer, err = u.run(ctx, h)
@@ -51,9 +56,20 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 		return answer.Failure.Err()
 	case answer.Status != envelope.ONCE_OK || len(answer.Results) > call.MaxReply:
 		// A server with other settings stored it. SYSTEM_ERR would deny that the call ran.
-		g.log.Warn("once: a stored answer cannot be sent", "peer", call.Peer.String(), "bytes", len(answer.Results))
+		g.log.Warn("once: a stored reply cannot be sent", "peer", call.Peer.String(), "bytes", len(answer.Results))
 		return oncrpc.ErrDrop
 	}
 	call.Reply.Reset(append(call.Reply.Bytes(), answer.Results...))
 	return nil
+}
+
+// giveUp ends a call that has no record after a whole TTL without the store. The call may
+// have been committed, and its record swept by a server that could reach the store.
+// Closing the connection is the one way to tell a stock client that nobody knows.
+func (g *Guard) giveUp(call *oncrpc.Call) error {
+	g.log.Warn("once: a call has waited a whole TTL for the store, and may have run", "proc", call.Proc.String(), "peer", call.Peer.String())
+	if conn := call.Conn(); conn != nil {
+		conn.Close()
+	}
+	return oncrpc.ErrDrop
 }

@@ -1,9 +1,12 @@
 package once_test
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -135,6 +138,50 @@ func TestCallOnAStreamOutwaitsTheStore(t *testing.T) {
 		call := addCall(1)
 		call.Peer.Transport = oncrpc.TCP
 		wantTotal(t, 1)(r.newServer(once.Config{}).stock(call))
+	})
+}
+
+// cutOff is a rig as one server sees it, whose own link to the database may fail.
+type cutOff struct {
+	*rig
+	cut atomic.Bool
+}
+
+func (c *cutOff) Update(ctx context.Context, id once.ID, run func(context.Context, *once.Record) (once.Change, error)) error {
+	if c.cut.Load() {
+		return errStore
+	}
+	return c.rig.Update(ctx, id, run)
+}
+
+// A server loses the database as it commits, and another sweeps the record meanwhile.
+func TestCallThatOutwaitsItsRecordDoesNotRunAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.newServer(once.Config{})
+		store := &cutOff{rig: r}
+		guard := once.NewGuard(new(oncrpc.Server), store, once.Config{Logger: slog.New(slog.DiscardHandler)})
+		guard.Close() // it cannot sweep
+		r.during = func(*oncrpc.Call) error {
+			r.during = nil
+			r.lostAcks.Store(1)
+			store.cut.Store(true)
+			time.AfterFunc(2*once.DefaultTTL, func() { store.cut.Store(false) })
+			return nil
+		}
+		call := addCall(1)
+		call.Peer.Transport = oncrpc.TCP
+		wantError(t, guard.ServeStock(t.Context(), call, r), oncrpc.ErrDrop)
+		r.want(1, 1)
+	})
+}
+
+func TestCallOnAStreamOutwaitsAFullStore(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		s := r.newServer(once.Config{MaxRecords: 1})
+		wantTotal(t, 1)(s.stock(addCall(1)))
+		call := addCall(2)
+		call.Peer.Transport = oncrpc.TCP
+		wantTotal(t, 2)(s.stock(call))
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 //
 // A record's age is counted in the rounds that reached the store, not read from the clock.
 // So time in which the server was down, stood still or had no database does not count:
-// its clients could not have had their answers then.
+// its clients could not have had their replies then.
 func (g *Guard) sweep(ctx context.Context) {
 	shortest := min(g.config.TTL, g.config.Lease)
 	interval := max(min(slack(shortest), time.Second), time.Millisecond)

@@ -31,8 +31,8 @@ type update struct {
 	persistent bool // it keeps trying for as long as its connection stands
 
 	runs     int  // how often the handler has started
-	replayed bool // in this try, the record had the call's answer
-	reserved bool // in this try, the ledger has set room aside for a new record
+	replayed bool // in this try, the record had the call's reply
+	reserved bool // in this try, the ledger has counted a new record
 }
 
 // A step decides, inside a transaction, what becomes of a record. It may be taken again.

@@ -31,9 +31,9 @@ func (f *callFlags) callOnce(ctx context.Context, client *oncrpc.Client, request
 	case errors.Is(err, once.ErrUnsupported):
 		return nil, fmt.Errorf("%s does not offer sessions, so nothing ran; without --once, a copy of the call may run too", server)
 	case errors.Is(err, once.ErrFull):
-		return nil, fmt.Errorf("%s has no room for another session or reply, so nothing ran; try again later", server)
+		return nil, fmt.Errorf("%s is at its limit of sessions or stored replies, so nothing ran; try again later", server)
 	case errors.Is(err, oncrpc.ErrSystem):
-		return nil, fmt.Errorf("%s failed in the call (%w), and changed nothing; see its log", server, oncrpc.ErrSystem)
+		return nil, fmt.Errorf("%s failed in the call (%w); a guarded procedure that fails has changed nothing; see its log", server, oncrpc.ErrSystem)
 	}
 	return request.Results, f.explain(err, server)
 }

@@ -57,8 +57,8 @@ func workThatBreaksADeferredConstraint(t *testing.T, d database) {
 	wantRecords(t, store, once.StockCall, 1)
 }
 
-// format1 opens tables of version 1. They have the answer 41 to a stock client's call with
-// XID 7, and the answer 42 to call 5 of a session.
+// format1 opens tables of version 1. They have the reply 41 to a stock client's call with
+// XID 7, and the reply 42 to call 5 of a session.
 func format1(t *testing.T, d database) {
 	dump, err := os.ReadFile("testdata/format1/" + d.driver + ".sql")
 	must(t, err)
