@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -53,7 +54,7 @@ scheme and each combination of values. A NAME with one value holds in every run.
 	}
 	flags, c := cmd.Flags(), &f.config
 	flags.StringArrayVar(&f.vary, "vary", nil, "a setting and its values, as `NAME=V,V,...` (repeatable)")
-	flags.StringSliceVar(&f.schemes, "scheme", sweep.Schemes, "the schemes to run, as `S,S,...`")
+	flags.StringSliceVar(&f.schemes, "scheme", sweep.Schemes, "run under these schemes: `S,S,...`")
 	numberVar(flags, &c.Calls, "calls", 1500, "writes in each run")
 	numberVar(flags, &c.Repeats, "repeat", 1, "runs at each point, each with another seed")
 	numberVar(flags, &c.Seed, "seed", 1, "seed of the first repeat's faults")
@@ -113,6 +114,7 @@ func (f *sweepFlags) run(cmd *cobra.Command, _ []string) error {
 			return fmt.Errorf("--out: %w", err)
 		}
 	}
+	c.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	bar := progress.Start(cmd.ErrOrStderr(), "sweep", int64(runs)*c.Calls)
 	c.Progress = func(run string, calls int64) {
 		bar.Set(calls)

@@ -27,7 +27,10 @@ const (
 	MaxCalls = 1_000_000 // in one run
 )
 
-const anyPort = "127.0.0.1:0"
+const (
+	anyPort = "127.0.0.1:0"
+	maxHeld = 512 << 20 // bytes of delayed messages, which is about 125,000 of ours
+)
 
 // A Config describes a sweep. It has a run for each scheme, each combination of the
 // axes' values, and each repeat.
@@ -41,6 +44,9 @@ type Config struct {
 	Timeout time.Duration // for one call
 	MaxTime time.Duration // after which a run starts no more calls
 	Seed    uint64        // of the first repeat's faults; each further repeat adds 1
+
+	// Logger, if set, is warned when a proxy meets a limit, and loses more than it was told to.
+	Logger *slog.Logger
 
 	// Progress, if set, is told a few times a second of the run under way, and of how
 	// many of the sweep's calls are behind it.
@@ -102,7 +108,11 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 	}
 	defer stop()
 	seed := c.Seed + uint64(row.Repeat-1)
-	proxy, err := fault.Listen(anyPort, server, fault.Config{Seed: seed})
+	faults := fault.Config{Seed: seed, MaxHeld: maxHeld}
+	if c.Logger != nil {
+		faults.Logger = c.Logger.With("run", row.name())
+	}
+	proxy, err := fault.Listen(anyPort, server, faults)
 	if err != nil {
 		return err
 	}
