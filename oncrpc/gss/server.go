@@ -21,8 +21,8 @@ const (
 
 // The outcomes, for an [oncrpc.Observer], of calls that reach no handler.
 const (
-	created   oncrpc.Outcome = "context created"
-	destroyed oncrpc.Outcome = "context destroyed"
+	created   oncrpc.Outcome = "created a context"
+	destroyed oncrpc.Outcome = "destroyed a context"
 	repeated  oncrpc.Outcome = "dropped as a repeated sequence number"
 	tooOld    oncrpc.Outcome = "dropped below the sequence window"
 )
