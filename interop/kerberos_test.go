@@ -4,16 +4,19 @@ package interop
 
 import (
 	"bytes"
-	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"net"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"github.com/hapax-rpc/hapax/internal/ganesha"
 	"github.com/hapax-rpc/hapax/internal/realm"
 	"github.com/hapax-rpc/hapax/internal/testenv"
-	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
@@ -37,39 +40,6 @@ func kerberized(t testing.TB, service string, security gss.Security) oncrpc.Dial
 	return oncrpc.Dialer{Authenticate: client.Authenticate}
 }
 
-// losing starts a proxy that loses the first reply to a context's creation, and the first
-// to a write. The test fails unless both are lost.
-func losing(t *testing.T, server string, write uint32) (address, port string) {
-	t.Helper()
-	var mu sync.Mutex
-	kinds, lost := map[uint32]string{}, map[string]bool{}
-	script := func(m fault.Message) []fault.Fault {
-		mu.Lock()
-		defer mu.Unlock()
-		call, _ := wire.ParseCall(m.Bytes)
-		switch kind := kinds[m.XID]; {
-		case m.Reply && kind != "" && !lost[kind]:
-			lost[kind] = true
-			return []fault.Fault{{Action: fault.Drop}}
-		case call.Procedure == write:
-			kinds[m.XID] = "write"
-		case len(call.Cred.Body) >= 8 && binary.BigEndian.Uint32(call.Cred.Body[4:]) == 1:
-			kinds[m.XID] = "creation"
-		}
-		return nil
-	}
-	proxy, err := fault.Listen("127.0.0.1:0", server, fault.Config{Script: script})
-	check(t, err)
-	t.Cleanup(func() {
-		proxy.Close()
-		if len(lost) != 2 {
-			t.Errorf("the proxy lost only these replies: %v", lost)
-		}
-	})
-	_, port, _ = net.SplitHostPort(proxy.Addr().String())
-	return proxy.Addr().String(), port
-}
-
 func TestKerberosWithLibtirpc(t *testing.T) {
 	r := realm.Start(t)
 	cClient, cServer := buildC(t, "gss_client"), buildC(t, "gss_server")
@@ -79,7 +49,7 @@ func TestKerberosWithLibtirpc(t *testing.T) {
 		eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
 			port := ours.port
 			if transport == "udp" { // on TCP it never sends a call again
-				_, port = losing(t, ours.address, kvprog.KV_APPEND)
+				_, port, _ = net.SplitHostPort(realm.Lossy(t, "127.0.0.1", ours.address, fault.Drop, kvprog.KV_APPEND))
 			}
 			expect(t, run(t, cClient, transport, port, security.String(), "session"), "value <hello>")
 			expect(t, run(t, cClient, transport, ours.port, security.String(), "one-way"), "value <hello>")
@@ -131,7 +101,7 @@ func TestKerberosWithLibtirpc(t *testing.T) {
 
 	t.Run("our commands", func(t *testing.T) {
 		eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
-			address, _ := losing(t, ours.address, kvprog.KV_APPEND)
+			address := realm.Lossy(t, "127.0.0.1", ours.address, fault.Drop, kvprog.KV_APPEND)
 			key := transport + security.String()
 			flags := strings.Fields(fmt.Sprintf("--server %s --udp=%t --sec %v --scheme drc --retransmit 30ms", address, transport == "udp", security))
 			run(t, "hapax", append([]string{"append", key, "once"}, flags...)...)
@@ -140,4 +110,92 @@ func TestKerberosWithLibtirpc(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestKerberosWithGanesha(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	r := realm.Start(t)
+	ganesha.Start(t, ganesha.Kerberos(r.Keytab("server")))
+	spec := filepath.Join(testenv.Root(t), "examples", "nfs", "nfs3.x")
+	var mounted struct {
+		OK struct{ Root json.RawMessage }
+	}
+	check(t, json.Unmarshal([]byte(run(t, "hapax", "call", "--spec", spec, "--server", "127.0.0.1", "--auth-sys", "MNT", `"/export"`)), &mounted))
+	root := string(mounted.OK.Root)
+
+	expect(t, exits(t, 2, command(t, "hapax", "call", "--spec", spec, "--server", ganesha.Address, "--auth-sys", "GETATTR", root)), "AUTH_TOOWEAK", "--sec")
+	eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
+		if transport == "udp" && security != gss.Krb5 {
+			return // Ganesha cannot unwrap a datagram, whoever sends it
+		}
+		call := func(procedure, argument string) string {
+			return run(t, "hapax", "call", "--spec", spec, "--server", ganesha.Address, fmt.Sprint("--udp=", transport == "udp"),
+				"--sec", security.String(), "--service", "nfs@kv.test", procedure, argument)
+		}
+		place := fmt.Sprintf(`{"dir":%s,"name":"%s-%v"}`, root, transport, security)
+		expect(t, call("LOOKUP", place), "NFS3ERR_NOENT")
+		expect(t, call("MKDIR", fmt.Sprintf(`{"place":%s,"attr":%s}`, place, noAttributes)), "NFS3_OK")
+		expect(t, call("LOOKUP", place), "NFS3_OK", "NF3DIR")
+	})
+}
+
+const noAttributes = `{"atime":{"how":"DONT_CHANGE"},"mtime":{"how":"DONT_CHANGE"},"mode":493,"uid":null,"gid":null,"size":null}`
+
+// BenchmarkKerberos compares our client and server with libtirpc's, on PUTs of 64 bytes over
+// TCP, one at a time. Each iteration is a round of each pair, and the figures are medians:
+//
+//	go test ./interop -run '^$' -bench Kerberos -benchtime 11x
+//
+// Both servers are processes of their own. Ours stores each value and caches each reply.
+func BenchmarkKerberos(b *testing.B) {
+	const calls = 10_000
+	r := realm.Start(b)
+	cClient, cAddress := buildC(b, "gss_client"), testenv.LastingAddress(b)
+	_, cPort, _ := net.SplitHostPort(cAddress)
+	start(b, command(b, buildC(b, "gss_server"), cPort)).await("ready")
+	server := serve(b, "off", "--keytab", r.Keytab("server"))
+
+	for _, security := range securities {
+		cRate := func(port string) float64 {
+			nanoseconds, err := strconv.Atoi(strings.TrimSpace(run(b, cClient, "tcp", port, security.String(), strconv.Itoa(calls))))
+			check(b, err)
+			return calls / time.Duration(nanoseconds).Seconds()
+		}
+		goRate := func() float64 {
+			rpc := dial(b, kerberized(b, "kv@kv.test", security), "tcp", server.address)
+			defer rpc.Close()
+			kv, pair := kvprog.NewKVV1Client(rpc), kvprog.KVPair{Key: "key", Value: make([]byte, 64)}
+			check(b, kv.KVNull(b.Context())) // creates the context
+			began := time.Now()
+			for range calls {
+				if result, err := kv.KVPut(b.Context(), pair); err != nil || result.Status != kvprog.KV_OK {
+					b.Fatalf("put: %v, %v", result.Status, err)
+				}
+			}
+			return calls / time.Since(began).Seconds()
+		}
+		b.Run(security.String(), func(b *testing.B) {
+			var ours, theirs, ratios, serverRatios []float64
+			for i := 0; b.Loop(); i++ {
+				var mixed float64
+				rounds := []func(){
+					func() { ours = append(ours, goRate()) },
+					func() { theirs = append(theirs, cRate(cPort)) },
+					func() { mixed = cRate(server.port) },
+				}
+				for j := range rounds {
+					rounds[(i+j)%len(rounds)]() // taking turns to go first
+				}
+				ratios = append(ratios, ours[i]/theirs[i])
+				serverRatios = append(serverRatios, mixed/theirs[i])
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(ours), "go-calls/s")
+			b.ReportMetric(median(theirs), "libtirpc-calls/s")
+			b.ReportMetric(median(ratios), "x-libtirpc")
+			b.ReportMetric(median(serverRatios), "x-with-its-client")
+		})
+	}
 }

@@ -3,6 +3,8 @@
 //
 //	go run ./examples/nfs
 //	mount -o vers=3,proto=tcp,port=2049,mountport=2049,nolock 127.0.0.1:/ /mnt
+//
+// With --keytab it demands Kerberos, and clients mount it with sec=krb5, krb5i or krb5p.
 package main
 
 import (
@@ -21,6 +23,7 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/calllog"
 	"github.com/hapax-rpc/hapax/oncrpc/capture"
+	"github.com/hapax-rpc/hapax/oncrpc/gss"
 	"github.com/hapax-rpc/hapax/oncrpc/metrics"
 )
 
@@ -29,12 +32,14 @@ import (
 var (
 	address        = flag.String("listen", "127.0.0.1:2049", "serve NFS and MOUNT on this TCP `address`")
 	cached         = flag.Bool("cache", true, "answer a retried call with the first reply")
+	keytab         = flag.String("keytab", "", "demand Kerberos, with the keys of nfs/HOST in this `file`")
 	logCalls       = flag.Bool("log-calls", false, "log a line for each call")
 	capturePath    = flag.String("capture", "", "write every call and reply to this pcapng `file`")
 	metricsAddress = flag.String("metrics", "", "serve Prometheus metrics on this `address`")
 )
 
-func newServer(cached bool) *oncrpc.Server {
+// newServer demands Kerberos, unless kerberos is nil.
+func newServer(cached bool, kerberos *gss.Server) *oncrpc.Server {
 	fs := newFileSystem()
 	nfs := fs.locked(NewNFSV3Handler(fs))
 	if cached {
@@ -42,9 +47,28 @@ func newServer(cached bool) *oncrpc.Server {
 		nfs = drc.New(drc.Config{}).Wrap(nfs, SETATTR, WRITE, CREATE, MKDIR, REMOVE, RMDIR, RENAME)
 	}
 	server := new(oncrpc.Server)
+	flavors := []uint32{uint32(oncrpc.AuthSys)}
+	if kerberos != nil {
+		// Clients call MOUNT without Kerberos, so only NFS demands it.
+		server.Authenticators = map[oncrpc.Flavor]oncrpc.Authenticator{gss.Flavor: kerberos.Authenticate}
+		nfs = onlyPrincipals(nfs)
+		flavors = kerberosFlavors
+	}
 	server.Handle(NFS_PROGRAM, NFS_V3, nfs)
-	server.Handle(MOUNT_PROGRAM, MOUNT_V3, fs.locked(NewMountV3Handler(mounter{fs: fs})))
+	server.Handle(MOUNT_PROGRAM, MOUNT_V3, fs.locked(NewMountV3Handler(mounter{fs: fs, flavors: flavors})))
 	return server
+}
+
+// kerberosFlavors are MOUNT's numbers for krb5p, krb5i and krb5 (RFC 2623).
+var kerberosFlavors = []uint32{390005, 390004, 390003}
+
+func onlyPrincipals(next oncrpc.Handler) oncrpc.Handler {
+	return oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+		if call.Principal == "" && call.Proc.Procedure != 0 {
+			return oncrpc.ErrAuthTooWeak
+		}
+		return next.ServeRPC(ctx, call)
+	})
 }
 
 func main() {
@@ -62,7 +86,14 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	server := newServer(*cached)
+	var kerberos *gss.Server
+	if *keytab != "" {
+		kerberos, err = gss.NewServer(gss.ServerConfig{Keytab: *keytab})
+		if err != nil {
+			return err
+		}
+	}
+	server := newServer(*cached, kerberos)
 
 	if *logCalls {
 		calls := calllog.New(slog.Default(), NFSProgramProcedures, MountProgramProcedures)

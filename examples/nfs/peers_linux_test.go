@@ -105,7 +105,7 @@ func TestLongLinuxMounts(t *testing.T) {
 	// MKDIR. It returns the number of MKDIR calls that the kernel has sent.
 	mount := func(t *testing.T, cached bool) *atomic.Int32 {
 		mkdirs := new(atomic.Int32)
-		proxy, err := fault.Listen(guest.HostIP+":0", serve(t, newServer(cached)), fault.Config{
+		proxy, err := fault.Listen(guest.HostIP+":0", serve(t, newServer(cached, nil)), fault.Config{
 			Rules: fault.MustParseRules("drop reply prog=100003 proc=9 first=1"),
 			Script: func(m fault.Message) []fault.Fault {
 				if !m.Reply && m.Proc == (oncrpc.Proc{Program: NFS_PROGRAM, Version: NFS_V3, Procedure: MKDIR}) {

@@ -191,7 +191,8 @@ func (fs *fileSystem) Pathconf(context.Context, *oncrpc.Call, Handle) (PathconfR
 // A mounter is a MountV3Server that lets clients mount any directory. It keeps no list of them.
 type mounter struct {
 	UnimplementedMountV3Server
-	fs *fileSystem
+	fs      *fileSystem
+	flavors []uint32 // what NFS takes
 }
 
 func (m mounter) Mnt(_ context.Context, _ *oncrpc.Call, path Path) (MountResult, error) {
@@ -202,7 +203,7 @@ func (m mounter) Mnt(_ context.Context, _ *oncrpc.Call, path Path) (MountResult,
 			return MountResult{Status: NFS3ERR_NOENT}, nil
 		}
 	}
-	return MountResult{Status: dir.is(NF3DIR), OK: MountOK{Root: dir.handle, Flavors: []uint32{uint32(oncrpc.AuthSys)}}}, nil
+	return MountResult{Status: dir.is(NF3DIR), OK: MountOK{Root: dir.handle, Flavors: m.flavors}}, nil
 }
 
 func (mounter) Umnt(context.Context, *oncrpc.Call, Path) error { return nil }

@@ -23,6 +23,17 @@ NFS_CORE_PARAM { Protocols = 3, 4; Enable_NLM = false; Enable_RQUOTA = false; MN
 EXPORT { Export_Id = 1; Path = /export; Pseudo = /export; Protocols = 3, 4; Access_Type = RW; Squash = None; FSAL { Name = MEM; } }
 `
 
+// Kerberos is a configuration that exports an empty directory, /export, over NFSv3, to
+// callers with a ticket for the service nfs/kv.test in the keytab.
+func Kerberos(keytab string) string {
+	return Base + `
+NFS_CORE_PARAM { Protocols = 3; Enable_NLM = false; Enable_RQUOTA = false; MNT_Port = 20048; }
+NFS_KRB5 { Active_krb5 = true; PrincipalName = "nfs@kv.test"; KeytabPath = "` + keytab + `"; CCacheDir = "/run/ganesha"; }
+EXPORT { Export_Id = 1; Path = /export; Pseudo = /export; Protocols = 3; Access_Type = RW; Squash = None;
+	SecType = krb5, krb5i, krb5p; FSAL { Name = MEM; } }
+`
+}
+
 // Start runs rpcbind and Ganesha until the test ends, and returns once Ganesha
 // serves. The test must have called [testenv.Isolate]. Each of env, as in
 // "NAME=value", is added to Ganesha's environment.

@@ -48,7 +48,21 @@ func Config(kdc string) string {
 // children's, at the realm, at the server's keytab and at a ticket of alice's.
 func Start(t testing.TB) *Realm {
 	t.Helper()
-	r := &Realm{Address: testenv.LastingAddress(t), t: t, dir: t.TempDir()}
+	address := testenv.LastingAddress(t)
+	return start(t, address, address)
+}
+
+// StartForGuest is Start in an isolated test, with the KDC on port 88 of every interface
+// that the namespace has or will have.
+func StartForGuest(t testing.TB) *Realm {
+	t.Helper()
+	testenv.MustBeIsolated(t)
+	return start(t, "127.0.0.1:88", "0.0.0.0:88")
+}
+
+func start(t testing.TB, address, listen string) *Realm {
+	t.Helper()
+	r := &Realm{Address: address, t: t, dir: t.TempDir()}
 	kdcConfig := fmt.Sprintf(`[kdcdefaults]
 	kdc_listen = %[2]s
 	kdc_tcp_listen = %[2]s
@@ -60,7 +74,7 @@ func Start(t testing.TB) *Realm {
 	}
 [logging]
 	kdc = STDERR
-`, Name, r.Address, r.dir, strings.Join(KeyTypes, " "))
+`, Name, listen, r.dir, strings.Join(KeyTypes, " "))
 	testenv.Check(t, os.WriteFile(r.Path("krb5.conf"), []byte(Config(r.Address)), 0o644))
 	testenv.Check(t, os.WriteFile(r.Path("kdc.conf"), []byte(kdcConfig), 0o644))
 	t.Setenv("KRB5_CONFIG", r.Path("krb5.conf"))
