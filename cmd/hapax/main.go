@@ -69,7 +69,7 @@ func groupCommands(root *cobra.Command) {
 	for _, group := range []struct{ title, names string }{
 		{"Run a server:", "serve cluster backup restore stats"},
 		{"Use its keys:", "get put append delete create swap list id"},
-		{"Study retries:", "lab explore sweep proxy bench check trace"},
+		{"Study retries:", "lab audit explore sweep proxy bench check trace"},
 		{"Work with any protocol:", "gen call info"},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

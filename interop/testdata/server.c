@@ -1,8 +1,9 @@
 /*
- * server [register]
+ * server [register | cache]
  *
  * A libtirpc server of one value, under whatever key: GET, PUT and APPEND of
- * version 1. It prints its UDP and TCP ports once it is ready.
+ * version 1. It prints its UDP and TCP ports once it is ready. With "cache", it
+ * has libtirpc's cache of 4096 replies on UDP.
  */
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -77,7 +78,7 @@ static void dispatch(struct svc_req *request, SVCXPRT *transport)
 	}
 }
 
-static int serve(int type, int protocol)
+static int serve(int type, int protocol, int cached)
 {
 	struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
 	socklen_t size = sizeof address;
@@ -96,14 +97,17 @@ static int serve(int type, int protocol)
 		fprintf(stderr, "cannot register\n");
 		exit(1);
 	}
+	if (cached && !svc_dg_enablecache(transport, 4096))
+		exit(1);
 	return ntohs(address.sin_port);
 }
 
 int main(int argc, char **argv)
 {
 	int registered = argc > 1 && strcmp(argv[1], "register") == 0;
-	int udp = serve(SOCK_DGRAM, registered ? IPPROTO_UDP : 0);
-	int tcp = serve(SOCK_STREAM, registered ? IPPROTO_TCP : 0);
+	int cached = argc > 1 && strcmp(argv[1], "cache") == 0;
+	int udp = serve(SOCK_DGRAM, registered ? IPPROTO_UDP : 0, cached);
+	int tcp = serve(SOCK_STREAM, registered ? IPPROTO_TCP : 0, 0);
 
 	printf("listening on %d %d\n", udp, tcp);
 	fflush(stdout);

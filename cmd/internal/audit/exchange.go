@@ -1,0 +1,253 @@
+package audit
+
+// An oncrpc.Client never has one XID in flight twice, and takes only the first reply to it.
+// An audit must do both, so it sends its calls itself.
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/xdr"
+)
+
+const (
+	// The wait before a call counts as lost: at first, and at the least.
+	firstPatience = time.Second
+	leastPatience = 250 * time.Millisecond
+	// interruptGrace lets a call in flight end, so that it does not run after the clean-up.
+	interruptGrace = time.Second
+)
+
+// errUnanswered is the ErrNoAnswer of one call, which does not yet show that the server is gone.
+var errUnanswered = fmt.Errorf("%w to a call", ErrNoAnswer)
+
+// A server is what all of an audit's sockets share.
+type server struct {
+	network, address string
+	dialer           oncrpc.Dialer
+	program          oncrpc.Proc
+	timeout          time.Duration
+
+	xid       atomic.Uint32
+	roundTrip atomic.Int64           // of the last call that was sent only once
+	reached   atomic.Pointer[string] // the address that answered, since a name may have several
+}
+
+func newServer(config Config, program oncrpc.Proc) *server {
+	s := &server{network: config.Network, address: config.Address, dialer: config.Dialer, program: program, timeout: config.Timeout}
+	s.xid.Store(rand.Uint32N(1 << 31))
+	return s
+}
+
+func (s *server) nextXID() uint32 { return s.xid.Add(1) }
+
+// patience returns how long to wait for a reply before the call counts as lost.
+func (s *server) patience() time.Duration {
+	roundTrip := time.Duration(s.roundTrip.Load())
+	if roundTrip == 0 {
+		return min(firstPatience, s.timeout)
+	}
+	return min(max(3*roundTrip, leastPatience), s.timeout)
+}
+
+// A call is a procedure of the target's program, and its encoded arguments.
+type call struct {
+	procedure uint32
+	args      []byte
+	cred      *oncrpc.Cred // nil for the audit's own
+}
+
+// newCall encodes a call's arguments.
+func newCall(procedure uint32, args func(*xdr.Encoder)) (call, error) {
+	var e xdr.Encoder
+	args(&e)
+	return call{procedure: procedure, args: e.Bytes()}, e.Err()
+}
+
+// A plan says how a call is sent.
+type plan struct {
+	copies int           // sent at once, and as many replies are taken
+	resend bool          // whether to send again while there is no reply
+	wait   time.Duration // for the first reply
+}
+
+// call makes a call as any client would, and returns its results.
+func (s *socket) call(ctx context.Context, c call) ([]byte, error) {
+	return s.callAs(ctx, c, s.server.nextXID())
+}
+
+func (s *socket) callAs(ctx context.Context, c call, xid uint32) ([]byte, error) {
+	replies, err := s.exchange(ctx, c, xid, plan{copies: 1, resend: true, wait: s.server.timeout})
+	if err != nil {
+		return nil, err
+	}
+	return replies[0], nil
+}
+
+// exchange sends a call through the Dialer's Authenticate, and returns the results of its replies.
+func (s *socket) exchange(ctx context.Context, c call, xid uint32, p plan) (replies [][]byte, err error) {
+	request := &oncrpc.Request{Proc: s.server.program, Args: c.args, Cred: c.cred, XID: xid}
+	request.Proc.Procedure = c.procedure
+	if s.server.dialer.Authenticate == nil {
+		return s.transmit(ctx, request, p)
+	}
+	err = s.server.dialer.Authenticate(ctx, request, func(ctx context.Context, r *oncrpc.Request) error {
+		p := p
+		if r.Proc.Procedure == 0 { // the flavor's own call, which sets up its context
+			p = plan{copies: 1, resend: true, wait: s.server.timeout}
+			r.XID = s.server.nextXID()
+		} else {
+			r.XID = xid // even under a new context
+		}
+		got, err := s.transmit(ctx, r, p)
+		if err == nil {
+			replies = got
+			r.Results = got[0]
+		}
+		return err
+	})
+	return replies, err
+}
+
+// transmit sends r as the plan says. Without an error, it returns at least one reply's results.
+func (s *socket) transmit(ctx context.Context, r *oncrpc.Request, p plan) (replies [][]byte, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	arrivals := make(chan []byte, p.copies)
+	s.waiting.Store(r.XID, arrivals)
+	defer s.waiting.Delete(r.XID)
+
+	conn, err := s.sendCopies(ctx, r, p.copies)
+	if err != nil {
+		return nil, err
+	}
+	sent := time.Now()
+	patience := s.server.patience()
+	giveUp := time.NewTimer(p.wait)
+	defer giveUp.Stop()
+	var resend <-chan time.Time
+	if p.resend {
+		resend = time.After(patience)
+	}
+	interrupt, refused := ctx.Done(), conn.refused
+
+	for len(replies) < p.copies {
+		select {
+		case message := <-arrivals:
+			results, ok, err := resultsOf(r, message)
+			if err != nil {
+				return nil, err
+			} else if !ok {
+				continue
+			}
+			if r.Sends == 1 {
+				s.server.roundTrip.Store(int64(time.Since(sent)))
+			}
+			replies = append(replies, results)
+			giveUp.Reset(s.server.patience()) // a server may drop the other copies
+		case <-resend:
+			conn, err = s.sendCopies(ctx, r, 1)
+			if err != nil {
+				return nil, err
+			}
+			refused = conn.refused
+			patience += patience / 2
+			resend = time.After(patience)
+		case <-refused:
+			return nil, fmt.Errorf("%w: %w", ErrNoAnswer, conn.err)
+		case <-interrupt:
+			interrupt = nil
+			resend = nil
+			giveUp.Reset(interruptGrace)
+		case <-giveUp.C:
+			if err := ctx.Err(); err != nil || len(replies) > 0 {
+				return replies, err
+			}
+			return nil, fmt.Errorf("%w in %v", errUnanswered, p.wait)
+		}
+	}
+	return replies, nil
+}
+
+func (s *socket) sendCopies(ctx context.Context, r *oncrpc.Request, n int) (*connection, error) {
+	messages := make([][]byte, n)
+	for i := range messages {
+		message, err := s.server.encode(r)
+		if err != nil {
+			return nil, err
+		}
+		messages[i] = message
+	}
+	r.Sends += n
+	return s.send(ctx, messages)
+}
+
+// encode returns the next copy of r. A Signer signs each copy afresh.
+func (s *server) encode(r *oncrpc.Request) ([]byte, error) {
+	header := wire.Call{XID: r.XID, Program: r.Proc.Program, Version: r.Proc.Version, Procedure: r.Proc.Procedure, Args: r.Args}
+	if r.Signer == nil {
+		header.Cred = encodeCred(cmp.Or(r.Cred, &s.dialer.Cred))
+		return xdr.Append(nil, &header)
+	}
+	cred, err := r.Signer.Credential()
+	if err != nil {
+		return nil, err
+	}
+	header.Cred = wire.Auth{Flavor: uint32(cred.Flavor), Body: cred.Body}
+	var e xdr.Encoder
+	header.EncodeSigned(&e)
+	verifier, wrapped, err := r.Signer.Sign(e.Bytes(), r.Args)
+	header.Verf = wire.Auth{Flavor: uint32(verifier.Flavor), Body: verifier.Body}
+	header.Args = wrapped
+	header.EncodeRest(&e)
+	return e.Bytes(), errors.Join(err, e.Err())
+}
+
+func encodeCred(c *oncrpc.Cred) wire.Auth {
+	if c.Flavor != oncrpc.AuthSys {
+		return wire.Auth{}
+	}
+	var e xdr.Encoder
+	e.Uint32(c.Stamp)
+	e.String(c.Machine, xdr.Unbounded)
+	e.Uint32(c.UID)
+	e.Uint32(c.GID)
+	e.Count(len(c.GIDs), xdr.Unbounded)
+	for _, gid := range c.GIDs {
+		e.Uint32(gid)
+	}
+	return wire.Auth{Flavor: uint32(oncrpc.AuthSys), Body: e.Bytes()}
+}
+
+// resultsOf returns a reply's plain results, or its refusal. It reports false for a
+// message that is to be ignored.
+func resultsOf(r *oncrpc.Request, message []byte) (results []byte, ok bool, err error) {
+	reply, err := wire.ParseReply(message)
+	if err != nil {
+		return nil, false, nil
+	}
+	results = reply.Results
+	if r.Signer != nil && !reply.Denied {
+		results, err = r.Signer.Verify(oncrpc.Auth{Flavor: oncrpc.Flavor(reply.Verf.Flavor), Body: reply.Verf.Body}, results, reply.OK())
+		if err != nil {
+			return nil, false, nil
+		}
+	}
+	if reply.OK() {
+		return bytes.Clone(results), true, nil
+	}
+	refusal := &oncrpc.Error{Status: oncrpc.Status(reply.Status), Low: reply.Low, High: reply.High, Auth: oncrpc.AuthStatus(reply.Auth)}
+	if reply.Denied {
+		refusal.Status |= oncrpc.RPCMismatch // which is a denial's bit, and no other
+	}
+	return nil, true, refusal
+}
