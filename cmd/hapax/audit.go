@@ -69,6 +69,7 @@ of another procedure got a replay. It is 3 if the audit ended early without that
 	flags.BoolVar(&a.dialer.ReservedPort, "reserved-port", false, "call from ports below 1024, which needs privilege")
 	jsonVar(flags, &a.json)
 	a.auth.add(flags)
+	a.kerberos.add(cmd)
 	a.tls.addDialerFlags(flags)
 	return cmd
 }
@@ -79,6 +80,9 @@ func (a *auditing) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if err := a.completeDialer(cmd); err != nil {
+		return err
+	}
+	if err := a.kerberos.apply(cmd.Context(), &a.dialer, target.Proc().Program, a.server); err != nil {
 		return err
 	}
 	locating, cancel := context.WithTimeout(cmd.Context(), a.timeout)
@@ -140,8 +144,12 @@ func (a *auditing) target(cmd *cobra.Command, args []string) (audit.Target, erro
 	case len(args) > 2:
 		return nil, fmt.Errorf("unexpected %q after the export", args[2])
 	}
-	a.auth.sys = true // as every NFS client does
-	return audit.NFS3(args[1], a.dialMount), nil
+	// NFS clients send AUTH_SYS to MOUNT, and to NFS too unless they use Kerberos.
+	a.auth.sys = a.auth.sys || !a.kerberos.isSet()
+	mountAuth := a.auth
+	mountAuth.sys = true
+	cred, err := mountAuth.cred(cmd.Flags())
+	return audit.NFS3(args[1], func(ctx context.Context) (*oncrpc.Client, error) { return a.dialMount(ctx, cred) }), err
 }
 
 func (a *auditing) specTarget(ctx context.Context, args []string) (audit.Target, error) {
@@ -160,9 +168,9 @@ func (a *auditing) specTarget(ctx context.Context, args []string) (audit.Target,
 }
 
 // dialMount tries --mount-port, or else NFS's own port and then the portmapper.
-func (a *auditing) dialMount(ctx context.Context) (*oncrpc.Client, error) {
+func (a *auditing) dialMount(ctx context.Context, cred oncrpc.Cred) (*oncrpc.Client, error) {
 	network := networkName(a.udp)
-	dialer := oncrpc.Dialer{Cred: a.dialer.Cred, ReservedPort: a.dialer.ReservedPort}
+	dialer := oncrpc.Dialer{Cred: cred, ReservedPort: a.dialer.ReservedPort}
 	host, _, err := net.SplitHostPort(a.server)
 	hasPort := err == nil
 	if !hasPort {
@@ -208,9 +216,11 @@ func (a *auditing) conclude(w io.Writer, report *audit.Report) (err error) {
 // verdict gives the audit its exit status, and says what to do about an early end.
 func (a *auditing) verdict(report *audit.Report, address string, err error) error {
 	_, refused := errors.AsType[*oncrpc.Error](err)
-	switch {
+	switch advice := a.kerberos.explain(err, address); {
 	case errors.Is(err, context.Canceled):
 		err = errInterrupted
+	case advice != nil:
+		err = advice
 	case errors.Is(err, audit.ErrIndistinct):
 		return fmt.Errorf("%w; name a call that changes something, with %s where a fresh name goes", err, audit.Placeholder)
 	case errors.Is(err, audit.ErrNoAnswer) && report.Began:
@@ -218,7 +228,7 @@ func (a *auditing) verdict(report *audit.Report, address string, err error) erro
 	case errors.Is(err, audit.ErrNoAnswer):
 		err = fmt.Errorf("%s: %w; check --server and --udp, or raise --timeout", address, err)
 	case errors.Is(err, oncrpc.ErrAuthTooWeak), errors.Is(err, fs.ErrPermission):
-		err = fmt.Errorf("%s: %w; it may want --reserved-port, --tls-ca or other credentials", address, err)
+		err = fmt.Errorf("%s: %w; it may want --reserved-port, --auth-sys, --uid, --sec or --tls-ca", address, err)
 	case refused && !report.Began:
 		err = fmt.Errorf("%s: %w; check that it serves this program", address, err)
 	}

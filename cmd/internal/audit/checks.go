@@ -126,7 +126,7 @@ func (a *auditor) reconnect(ctx context.Context) (Finding, error) {
 	if err != nil {
 		return Finding{}, err
 	}
-	a.home.close() // the next call dials from the same port
+	a.home.hangUp()
 	finding, err := a.judge(ctx, a.home, m)
 	if sockerr.IsPortTaken(err) {
 		a.home.port = 0

@@ -92,29 +92,31 @@ func (s *socket) callAs(ctx context.Context, c call, xid uint32) ([]byte, error)
 	return replies[0], nil
 }
 
-// exchange sends a call through the Dialer's Authenticate, and returns the results of its replies.
+// exchange sends a call with the socket's credential, and returns the results of its replies.
 func (s *socket) exchange(ctx context.Context, c call, xid uint32, p plan) (replies [][]byte, err error) {
 	request := &oncrpc.Request{Proc: s.server.program, Args: c.args, Cred: c.cred, XID: xid}
 	request.Proc.Procedure = c.procedure
-	if s.server.dialer.Authenticate == nil {
+	if s.auth.Intercept == nil {
 		return s.transmit(ctx, request, p)
 	}
-	err = s.server.dialer.Authenticate(ctx, request, func(ctx context.Context, r *oncrpc.Request) error {
-		p := p
-		if r.Proc.Procedure == 0 { // the flavor's own call, which sets up its context
-			p = plan{copies: 1, resend: true, wait: s.server.timeout}
-			r.XID = s.server.nextXID()
-		} else {
-			r.XID = xid // even under a new context
+	err = s.auth.Intercept(ctx, request, func(ctx context.Context, r *oncrpc.Request) (err error) {
+		if r != request {
+			return s.sendForFlavor(ctx, r)
 		}
-		got, err := s.transmit(ctx, r, p)
-		if err == nil {
-			replies = got
-			r.Results = got[0]
-		}
+		replies, err = s.transmit(ctx, r, p)
 		return err
 	})
 	return replies, err
+}
+
+// sendForFlavor makes a call of the credential's own, such as one that creates a context.
+func (s *socket) sendForFlavor(ctx context.Context, r *oncrpc.Request) error {
+	r.XID = s.server.nextXID()
+	replies, err := s.transmit(ctx, r, plan{copies: 1, resend: true, wait: s.server.timeout})
+	if err == nil {
+		r.Results = replies[0]
+	}
+	return err
 }
 
 // transmit sends r as the plan says. Without an error, it returns at least one reply's results.

@@ -24,7 +24,8 @@ import (
 // It dials when it has something to send, and is safe for concurrent use.
 type socket struct {
 	server  *server
-	waiting sync.Map // for each XID in flight, the chan []byte that takes its replies
+	auth    oncrpc.ClientAuth // the zero value unless the Dialer has an Authenticate
+	waiting sync.Map          // for each XID in flight, the chan []byte that takes its replies
 
 	mu   sync.Mutex
 	port uint16
@@ -40,7 +41,13 @@ type connection struct {
 	err     error         // why the reader ended
 }
 
-func (s *server) newSocket() *socket { return &socket{server: s} }
+func (s *server) newSocket() *socket {
+	socket := &socket{server: s}
+	if s.dialer.Authenticate != nil {
+		socket.auth = s.dialer.Authenticate(s.address)
+	}
+	return socket
+}
 
 // send writes messages back to back. On TCP they share one write.
 func (s *socket) send(ctx context.Context, messages [][]byte) (*connection, error) {
@@ -226,8 +233,15 @@ func readRecords(conn net.Conn, deliver func([]byte) (more bool)) error {
 	}
 }
 
-// close ends the socket's connection. A later call dials again, from the same port.
 func (s *socket) close() {
+	if s.auth.Close != nil {
+		s.auth.Close(s.sendForFlavor)
+	}
+	s.hangUp()
+}
+
+// hangUp ends the socket's connection. A later call dials again, from the same port.
+func (s *socket) hangUp() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conn != nil {
