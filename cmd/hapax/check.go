@@ -34,6 +34,9 @@ FILE, or - for standard input, has one JSON object a line:
 Keys start missing. An operation with no "return", or with the status
 KV_UNKNOWN, may or may not have happened.
 
+A put that ran twice can hide, since it leaves what one run would. To test or
+grade a server, use append with distinct values.
+
 Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
 		Example: "  hapax bench --history run.jsonl\n  hapax check run.jsonl --html run.html",
 		Args:    cobra.ExactArgs(1),
@@ -58,8 +61,7 @@ Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
 			_, err = fmt.Fprint(cmd.OutOrStdout(), report)
 		}
 		if page != "" {
-			var html bytes.Buffer
-			err = errors.Join(err, report.WriteHTML(&html), os.WriteFile(page, html.Bytes(), 0o666))
+			err = errors.Join(err, writeHistoryPage(cmd.Context(), page, report))
 		}
 		switch {
 		case err != nil:
@@ -72,6 +74,20 @@ Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
 		return nil
 	}
 	return cmd
+}
+
+// writeHistoryPage stops at an interrupt, since a named pipe waits for its reader.
+func writeHistoryPage(ctx context.Context, path string, report history.Report) error {
+	var page bytes.Buffer
+	if err := report.WriteHTML(&page); err != nil {
+		return err
+	}
+	// The page of a search that was interrupted is still worth having.
+	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(outputGrace, giveUp) })()
+	_, err := untilInterrupt(patient, func() (any, error) { return nil, os.WriteFile(path, page.Bytes(), 0o666) })
+	return err
 }
 
 func sameFile(a, b string) bool {

@@ -58,6 +58,7 @@
     const place = e.getBoundingClientRect();
     const frame = e.parentElement.querySelector(".sequence g:scope > rect") ?? picture;
     if (!within(place, frame.getBoundingClientRect())) flaws.push(`${name} overruns its box`);
+    if (!within(frame.getBoundingClientRect(), picture.getBoundingClientRect())) flaws.push(`the box of ${name} is cut off`);
     if (!drawn.has(picture)) drawn.set(picture, []);
     if (drawn.get(picture).some((other) => overlap(place, other))) flaws.push(`${name} lies on other text`);
     drawn.get(picture).push(place);

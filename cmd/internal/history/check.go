@@ -35,12 +35,17 @@ type Report struct {
 type Part struct {
 	Subject string // such as `key "k"` or `ids`
 	Verdict Verdict
-	Ops     []*Op  // in order of call
-	Order   []*Op  // the longest order found, without the pending operations
-	State   string // what Order leaves, in a violation
-	Stuck   []*Op  // what cannot be ordered next, in a violation
-	Clue    string // how an answer departs from State, if that is hard to see
+	Ops     []*Op // in order of call
+	Order   []*Op // the longest order found, without the pending operations
 
+	// The rest is about a violation.
+	State   string  // what Order leaves
+	Stuck   []*Op   // what cannot be ordered next
+	AtFault *Op     // the one of Stuck whose own answer does not fit; the others wait for it
+	Repeat  *Repeat // a write that ran twice, if the answers show one
+	Clue    string  // how the answer at fault departs from State, if that is hard to see
+
+	quoter quoter
 	slacks []slack // of the flips in Order, for a single key
 }
 
@@ -53,7 +58,7 @@ func Check(ctx context.Context, ops []Op) Report {
 		if o.Pending() {
 			report.Pending++
 		} else if o.Kind == List && o.ok() && !o.wellFormed() {
-			report.add([]Part{{Subject: "a list", Verdict: NotLinearizable, Ops: []*Op{o}, Stuck: []*Op{o},
+			report.add([]Part{{Subject: "a list", Verdict: NotLinearizable, Ops: []*Op{o}, Stuck: []*Op{o}, AtFault: o,
 				State: "its keys are out of order, or not the ones asked for"}})
 		}
 	}
@@ -94,7 +99,8 @@ func checkAll(ctx context.Context, partitions []partition, single []Part) []Part
 	group.SetLimit(min(2*runtime.GOMAXPROCS(0), 8))
 	for i, p := range partitions {
 		group.Go(func() error {
-			if parts[i] = p.check(ctx, single); parts[i].Verdict == NotLinearizable {
+			parts[i] = p.check(ctx, single)
+			if parts[i].Verdict == NotLinearizable {
 				settled()
 			}
 			return nil
@@ -126,36 +132,9 @@ func (p partition) check(ctx context.Context, single []Part) Part {
 		part.slacks = slacks(s.deepest)
 	}
 	if part.Verdict == NotLinearizable {
-		part.State = p.describe(s.deepest)
-		part.Stuck = stuck(unordered(s.events, s.deepest, nil))
-		if len(p.keys) == 1 {
-			part.Clue = clue(s.deepest.cells[0].worlds[0].register, part.Stuck)
-		}
+		part.diagnose(p, s.deepest, unordered(s.events, s.deepest, nil))
 	}
 	return part
-}
-
-// stuck returns the operations, among those left, that could have come next:
-// the ones called before any returned. But if one of them returned before a lower
-// revision or id was even asked for, those two are the whole story.
-func stuck(left []*event) []*Op {
-	deadline := slices.MinFunc(left, func(a, b *event) int { return cmp.Compare(a.ret, b.ret) }).ret
-	var next []*event
-	var lowest *event
-	for _, e := range left {
-		if e.call <= deadline && e.class == nil {
-			next = append(next, e)
-		}
-		if e.rank() != 0 && (lowest == nil || e.rank() < lowest.rank()) {
-			lowest = e
-		}
-	}
-	for _, e := range next {
-		if lowest != nil && e.rank() > lowest.rank() && e.ret < lowest.call && e.touches[0] == lowest.touches[0] {
-			return []*Op{lowest.op, e.op}
-		}
-	}
-	return opsOf(next)
 }
 
 func opsOf(events []*event) []*Op {
@@ -174,18 +153,18 @@ func (p partition) subject() string {
 	case 0:
 		return "ids"
 	case 1:
-		return "key " + Quote(p.keys[0])
+		return "key " + p.names.quote(p.keys[0])
 	}
-	return fmt.Sprintf("%d keys listed together, from %s", len(p.keys), Quote(p.keys[0]))
+	return fmt.Sprintf("%d keys listed together, from %s", len(p.keys), p.names.quote(p.keys[0]))
 }
 
-func (p partition) describe(s *state) string {
+func (p partition) describe(s *state, q quoter) string {
 	if len(p.keys) == 0 {
 		return fmt.Sprintf("the next id must be above %d", s.cells[0].worlds[0].revision)
 	}
 	var facts []string
 	for i, key := range p.keys[:min(len(p.keys), namedKeys)] {
-		facts = append(facts, fmt.Sprintf("%s is %s", Quote(key), s.cells[i].worlds[0].register))
+		facts = append(facts, fmt.Sprintf("%s is %s", p.names.quote(key), s.cells[i].worlds[0].describe(q)))
 	}
 	return strings.Join(facts, ", ")
 }

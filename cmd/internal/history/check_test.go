@@ -119,6 +119,7 @@ var hardWorkloads = map[string]workload{
 	"crashes":       {ops: 100_000, keys: 5, overlap: 8, pending: 0.1, revisions: 1, kinds: []Kind{Get, Put, Append, Append, ID}},
 	"no revisions":  {ops: 100_000, keys: 5, overlap: 4, pending: 0.1, kinds: []Kind{Get, Put, Append, Append}},
 	"only appends":  {ops: 10_000, keys: 5, overlap: 8, pending: 0.3, kinds: []Kind{Append}},
+	"128 callers":   {ops: 100_000, keys: 1, overlap: 128, revisions: 1, kinds: allKinds},
 	"every command": {ops: 100_000, keys: 30, overlap: 8, pending: 0.02, revisions: 1, kinds: allKinds},
 }
 

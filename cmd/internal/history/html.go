@@ -6,21 +6,18 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"maps"
+	"regexp"
 	"slices"
-	"unicode/utf8"
+	"strings"
 )
 
-// How much a page draws, so that a browser can open that of any history.
+// How much a page draws, so that a browser can open that of any history. The
+// operations that a verdict lists are drawn besides.
 const (
 	drawnParts = 50
 	drawnOps   = 120
-)
-
-// A timeline's measures, in pixels.
-const (
-	laneHeight = 34
-	charWidth  = 7.3
-	minStep    = 14
+	openParts  = 3 // a linearizable part after these starts folded
 )
 
 //go:embed page.html
@@ -28,102 +25,190 @@ var pageSource string
 
 var page = template.Must(template.New("").Parse(pageSource))
 
-// A timeline draws a part with a lane for each client.
+// A timeline draws a part, with a row for each operation. Its groups of rows
+// share one axis of time. The browser sets the text, so any script fits.
 type timeline struct {
 	Part
-	First, Last   int // of the operations drawn, from 1
-	Width, Height int
-	Lanes         []lane
-	Bars          []bar
+	ID     string
+	Folded bool
+	Groups []group
+	Drawn  int
+	Fault  *row // its time is shaded in all rows
+
+	rows map[*Op]*row
 }
 
-type lane struct {
-	Y, Client int
-	busyUntil int
+type group struct {
+	Title string
+	Rows  []*row
 }
 
-type bar struct {
-	X, Y, Width        int
-	Class, Label, Hint string
+type row struct {
+	*Op
+	ID, Class, Tag string
+	Text           template.HTML
+	Left, Right    float64 // of its bar, in percent from each side
+
+	weight int // of its call and its return on the axis
 }
 
 // WriteHTML draws the report as a page that needs no network and no script.
 func (r Report) WriteHTML(w io.Writer) error {
-	var timelines []timeline
-	for _, p := range r.Parts[:min(len(r.Parts), drawnParts)] {
-		timelines = append(timelines, draw(p))
+	var timelines []*timeline
+	for i, p := range r.Parts[:min(len(r.Parts), drawnParts)] {
+		t := draw(p, fmt.Sprint("part-", i+1))
+		t.Folded = p.Verdict == Linearizable && (i >= openParts || r.Verdict != Linearizable)
+		timelines = append(timelines, t)
 	}
-	return page.Execute(w, map[string]any{"Report": r, "Timelines": timelines, "Omitted": len(r.Parts) - len(timelines)})
+	hasPuts := slices.ContainsFunc(r.Parts, func(p Part) bool {
+		return slices.ContainsFunc(p.Ops, func(o *Op) bool { return o.Kind == Put })
+	})
+	return page.Execute(w, map[string]any{
+		"Report": r, "Timelines": timelines, "Omitted": len(r.Parts) - len(timelines), "PutsMayHide": hasPuts && r.Verdict == Linearizable,
+	})
 }
 
-func draw(p Part) timeline {
-	first := 0
-	if len(p.Stuck) > 0 {
-		first = max(0, slices.IndexFunc(p.Ops, func(o *Op) bool { return slices.Contains(p.Stuck, o) })-8)
+func draw(p Part, id string) *timeline {
+	t := &timeline{Part: p, ID: id, rows: map[*Op]*row{}}
+	if p.AtFault == nil {
+		t.addGroup("", p.Ops[:min(len(p.Ops), drawnOps)])
+	} else {
+		first := max(0, slices.Index(p.Ops, p.AtFault)-drawnOps/2)
+		t.addGroup("The fault", p.story())
+		t.addGroup("Bystanders: they wait for the operation at fault", p.bystanders())
+		t.addGroup("Other operations of that time", p.Ops[first:min(len(p.Ops), first+drawnOps)])
+		t.Fault = t.rows[p.AtFault]
 	}
-	ops := p.Ops[first:min(len(p.Ops), first+drawnOps)]
-	t := timeline{Part: p, First: first + 1, Last: first + len(ops), Bars: make([]bar, len(ops))}
-	for i, o := range ops {
-		b := bar{Class: "unreached", Label: o.String(), Hint: fmt.Sprintf("line %d, from %d to %d", o.Line, o.Call, o.Return)}
-		switch place := slices.Index(p.Order, o); {
-		case place >= 0:
-			b.Class, b.Label = "ordered", fmt.Sprintf("%d. %s", place+1, o)
-		case o.Pending():
-			b.Class, b.Hint = "pending", fmt.Sprintf("line %d, from %d on", o.Line, o.Call)
-		case slices.Contains(p.Stuck, o):
-			b.Class = "stuck"
-		}
-		t.Bars[i] = b
-	}
-	t.placeInTime(ops)
-	t.placeInLanes(ops)
+	t.Drawn = len(t.rows)
+	t.label()
+	t.placeInTime()
 	return t
 }
 
-// placeInTime keeps the order of all calls and returns, and stretches time
-// until each label fits its bar.
-func (t *timeline) placeInTime(ops []*Op) {
-	type edge struct {
-		time      int64
-		isEnd, op int
+// story returns the operations that it takes to see a violation, in order of call.
+func (p Part) story() []*Op {
+	ops := append(slices.Clone(p.lastOrdered()), p.AtFault)
+	if p.Repeat != nil {
+		ops = append(ops, p.Repeat.Write, p.Repeat.Witness)
 	}
-	var edges []edge
-	for i, o := range ops {
-		edges = append(edges, edge{o.Call, 0, i}, edge{o.Return, 1, i})
+	if source := p.source(); source != nil {
+		ops = append(ops, source)
 	}
-	slices.SortStableFunc(edges, func(a, b edge) int { return cmp.Or(cmp.Compare(a.time, b.time), a.isEnd-b.isEnd) })
-	x := 0
-	for _, e := range edges {
-		x += minStep
-		if b := &t.Bars[e.op]; e.isEnd == 0 {
-			b.X = x
-		} else {
-			x = max(x, b.X+int(charWidth*float64(utf8.RuneCountInString(b.Label)))+16)
-			b.Width = x - b.X
-		}
-	}
-	t.Width = x + minStep
+	return inCallOrder(ops)
 }
 
-// placeInLanes gives a client as many lanes as it had calls in flight.
-func (t *timeline) placeInLanes(ops []*Op) {
-	var clients []int
-	for _, o := range ops {
-		clients = append(clients, o.Client)
-	}
-	slices.Sort(clients)
-	for _, client := range slices.Compact(clients) {
-		for i, o := range ops {
-			if o.Client != client {
-				continue
-			}
-			b := &t.Bars[i]
-			free := slices.IndexFunc(t.Lanes, func(l lane) bool { return l.Client == client && l.busyUntil < b.X })
-			if free < 0 {
-				free, t.Lanes = len(t.Lanes), append(t.Lanes, lane{Y: len(t.Lanes) * laneHeight, Client: client})
-			}
-			b.Y, t.Lanes[free].busyUntil = t.Lanes[free].Y, b.X+b.Width
+// source returns the latest write that left the value which the operation at fault saw.
+func (p Part) source() *Op {
+	for _, w := range slices.Backward(p.Order) {
+		if p.AtFault.sawValue() && w.writes() && w.ok() && w.Kind != Delete && w.Result+w.Value == p.AtFault.Result {
+			return w
 		}
 	}
-	t.Height = len(t.Lanes) * laneHeight
+	return nil
+}
+
+// addGroup adds a row for each of ops that has none yet.
+func (t *timeline) addGroup(title string, ops []*Op) {
+	g := group{Title: title}
+	for _, o := range ops {
+		if t.rows[o] == nil {
+			t.rows[o] = &row{Op: o, ID: fmt.Sprint(t.ID, "-line-", o.Line), Class: "unreached", weight: 1}
+			g.Rows = append(g.Rows, t.rows[o])
+		}
+	}
+	if g.Rows != nil {
+		t.Groups = append(t.Groups, g)
+	}
+}
+
+// label gives each row its text and says what part it plays.
+func (t *timeline) label() {
+	q := quoter{}
+	maps.Copy(q, t.quoter)
+	q.tellApart(textsOf(slices.Collect(maps.Keys(t.rows))))
+	for o, r := range t.rows {
+		r.Text = t.Markup(o.describe(q))
+		if o.Pending() {
+			r.Class = "pending"
+		}
+	}
+	for place, o := range t.Order {
+		if r := t.rows[o]; r != nil {
+			r.Class, r.Tag = "ordered", fmt.Sprint("#", place+1)
+		}
+	}
+	for _, o := range t.Stuck {
+		t.rows[o].Class = "bystander"
+	}
+	if t.Fault != nil {
+		t.Fault.Class, t.Fault.Tag = "stuck", "at fault"
+	}
+	if t.Repeat != nil {
+		r := t.rows[t.Repeat.Write]
+		r.Tag = "may have run twice"
+		if t.Repeat.Certain {
+			r.Tag = "ran twice"
+		}
+		if r != t.Fault {
+			r.Class = "repeat"
+		}
+	}
+}
+
+// placeInTime keeps the order of all calls and returns, but not their distances.
+// Those of the first group get most of the width.
+func (t *timeline) placeInTime() {
+	type edge struct {
+		time  int64
+		isEnd int
+		row   *row
+	}
+	for _, r := range t.Groups[0].Rows {
+		r.weight = 1 + 2*(t.Drawn-1)/len(t.Groups[0].Rows)
+	}
+	var edges []edge
+	total := 0
+	for _, g := range t.Groups {
+		for _, r := range g.Rows {
+			edges = append(edges, edge{r.Call, 0, r})
+			total += r.weight
+			if !r.Pending() {
+				edges = append(edges, edge{r.Return, 1, r})
+				total += r.weight
+			}
+		}
+	}
+	slices.SortStableFunc(edges, func(a, b edge) int { return cmp.Or(cmp.Compare(a.time, b.time), a.isEnd-b.isEnd) })
+	passed := 0
+	for _, e := range edges {
+		x := 100 * (float64(passed) + float64(e.row.weight)/2) / float64(total)
+		passed += e.row.weight
+		if e.isEnd == 0 {
+			e.row.Left = x
+		} else {
+			e.row.Right = 100 - x
+		}
+	}
+}
+
+// token matches a quoted text, or a reference to a line.
+var token = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\bline \d+`)
+
+// Markup turns a sentence of the verdict into HTML. Each quoted text is isolated,
+// so that a right-to-left script keeps its place, and each line leads to its row.
+func (t *timeline) Markup(sentence string) template.HTML {
+	var html strings.Builder
+	written := 0
+	for _, match := range token.FindAllStringIndex(sentence, -1) {
+		html.WriteString(template.HTMLEscapeString(sentence[written:match[0]]))
+		text := sentence[match[0]:match[1]]
+		if line, ok := strings.CutPrefix(text, "line "); ok {
+			fmt.Fprintf(&html, `<a href="#%s-line-%s">%s</a>`, t.ID, line, text)
+		} else {
+			fmt.Fprintf(&html, `<bdi>%s</bdi>`, template.HTMLEscapeString(text))
+		}
+		written = match[1]
+	}
+	html.WriteString(template.HTMLEscapeString(sentence[written:]))
+	return template.HTML(html.String())
 }

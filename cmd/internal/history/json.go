@@ -5,16 +5,24 @@ import "encoding/json"
 // MarshalJSON gives the verdict and, for each failure, the lines that it names.
 func (r Report) MarshalJSON() ([]byte, error) {
 	type failure struct {
-		Subject string  `json:"subject"`
-		Verdict Verdict `json:"verdict"`
-		State   string  `json:"state,omitempty"`
-		Lines   []int   `json:"lines,omitempty"`
+		Subject  string  `json:"subject"`
+		Verdict  Verdict `json:"verdict"`
+		State    string  `json:"state,omitempty"`
+		Lines    []int   `json:"lines,omitempty"`
+		AtFault  int     `json:"at_fault,omitempty"`
+		RanTwice int     `json:"ran_twice,omitempty"`
 	}
 	failures := []failure{}
 	for _, p := range r.Failures() {
 		f := failure{Subject: p.Subject, Verdict: p.Verdict, State: p.State}
 		for _, o := range p.Stuck {
 			f.Lines = append(f.Lines, o.Line)
+		}
+		if p.AtFault != nil {
+			f.AtFault = p.AtFault.Line
+		}
+		if p.Repeat != nil && p.Repeat.Certain {
+			f.RanTwice = p.Repeat.Write.Line
 		}
 		failures = append(failures, f)
 	}

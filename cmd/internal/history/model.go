@@ -13,6 +13,7 @@ type event struct {
 	touches   []touch
 	class     *class // of a pending write
 	after     int    // how many of its key's ranked events, or pending writes, come first
+	place     int    // in the search's path, when it was last ordered
 }
 
 // A touch names a key of the partition. Only a list touches several.

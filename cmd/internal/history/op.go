@@ -66,6 +66,9 @@ func (o *Op) ok() bool { return o.Status == "" || o.Status == StatusOK }
 
 func (o *Op) writes() bool { return o.Kind != Get && o.Kind != List && o.Kind != ID }
 
+// onlyReads reports whether the operation is known to have changed nothing.
+func (o *Op) onlyReads() bool { return o.Kind == Get || o.Kind == List || !o.ok() && !o.Pending() }
+
 // sawValue reports whether Result is the key's value.
 func (o *Op) sawValue() bool { return o.ok() && (o.Kind == Get || o.Kind == Append) }
 
@@ -81,22 +84,24 @@ func (o *Op) informative() bool {
 }
 
 // String describes the operation on one line, with users' text quoted.
-func (o *Op) String() string {
+func (o *Op) String() string { return o.describe(nil) }
+
+func (o *Op) describe(q quoter) string {
 	call := string(o.Kind)
 	switch o.Kind {
 	case Get, Delete:
-		call += " " + Quote(o.Key)
+		call += " " + q.quote(o.Key)
 	case Put, Append, Create:
-		call += " " + Quote(o.Key) + " " + Quote(o.Value)
+		call += " " + q.quote(o.Key) + " " + q.quote(o.Value)
 	case Swap:
-		call += fmt.Sprintf(" %s %d %s", Quote(o.Key), o.Expect, Quote(o.Value))
+		call += fmt.Sprintf(" %s %d %s", q.quote(o.Key), o.Expect, q.quote(o.Value))
 	case List:
-		call += " " + Quote(o.Prefix)
+		call += " " + q.quote(o.Prefix)
 	}
-	return call + " → " + o.answer()
+	return call + " → " + o.answer(q)
 }
 
-func (o *Op) answer() string {
+func (o *Op) answer(q quoter) string {
 	answer := "ok"
 	switch {
 	case o.Pending():
@@ -106,9 +111,9 @@ func (o *Op) answer() string {
 	case o.Kind == ID:
 		return strconv.FormatUint(o.ID, 10)
 	case o.Kind == List:
-		return "[" + Quote(strings.Join(o.Keys, " ")) + "]"
+		return "[" + q.quote(strings.Join(o.Keys, " ")) + "]"
 	case o.sawValue():
-		answer = Quote(o.Result)
+		answer = q.quote(o.Result)
 	}
 	if o.Revision != 0 {
 		answer += fmt.Sprintf(" at revision %d", o.Revision)
@@ -116,13 +121,11 @@ func (o *Op) answer() string {
 	return answer
 }
 
-const quotedEnd = 24
-
-// Quote makes text safe for a terminal. Of a long text it keeps both ends,
-// since appended values differ at the far one.
-func Quote(text string) string {
-	if runes := []rune(text); len(runes) > 2*quotedEnd {
-		text = string(runes[:quotedEnd]) + "…" + string(runes[len(runes)-quotedEnd:])
+// textsOf returns the users' texts that describing ops would quote.
+func textsOf(ops []*Op) []string {
+	var texts []string
+	for _, o := range ops {
+		texts = append(texts, o.Key, o.Value, o.Result, strings.Join(o.Keys, " "))
 	}
-	return strconv.Quote(text)
+	return texts
 }

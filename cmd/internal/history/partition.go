@@ -14,6 +14,7 @@ type partition struct {
 	keys  []string
 	ops   [][]*Op // for each key, in order of call; lists included
 	alone []int   // for each key of a joint partition, the index of its own
+	names quoter  // tells all the history's keys apart
 }
 
 // split returns a partition for the ids and one for each key, in which a list
@@ -39,6 +40,8 @@ func split(ops []Op) (single, joint []partition) {
 		}
 	}
 	keys := slices.Sorted(maps.Keys(byKey))
+	names := quoter{}
+	names.tellApart(keys)
 	inFlux := map[*Op][]int{}
 	for i, key := range keys {
 		flux := fluxOf(byKey[key])
@@ -50,10 +53,10 @@ func split(ops []Op) (single, joint []partition) {
 				}
 			}
 		}
-		single = append(single, partition{keys: keys[i : i+1], ops: [][]*Op{inCallOrder(byKey[key])}})
+		single = append(single, partition{keys: keys[i : i+1], ops: [][]*Op{inCallOrder(byKey[key])}, names: names})
 	}
 	for _, group := range connect(len(keys), inFlux) {
-		p := partition{alone: group}
+		p := partition{alone: group, names: names}
 		for _, i := range group {
 			p.keys, p.ops = append(p.keys, keys[i]), append(p.ops, single[i].ops[0])
 		}
@@ -143,7 +146,7 @@ func (p partition) relaxed() (easier partition, ok bool) {
 		return p, false
 	}
 	telling := slices.DeleteFunc(slices.Clone(p.ops[0]), func(o *Op) bool { return o.Kind == List || !o.ok() && !o.Pending() })
-	return partition{keys: p.keys, ops: [][]*Op{telling}}, len(telling) < len(p.ops[0])
+	return partition{keys: p.keys, ops: [][]*Op{telling}, names: p.names}, len(telling) < len(p.ops[0])
 }
 
 // events returns what there is to order, in order of call.

@@ -91,12 +91,12 @@ func (r register) notAt(revision uint64) (register, bool) {
 
 func bracket(revision uint64) string { return fmt.Sprintf("[%d]", revision) }
 
-func (r register) String() string {
+func (r register) describe(q quoter) string {
 	switch {
 	case !r.exists:
 		return "missing"
 	case r.exact:
-		return fmt.Sprintf("%s at revision %d", Quote(r.value), r.revision)
+		return fmt.Sprintf("%s at revision %d", q.quote(r.value), r.revision)
 	}
-	return Quote(r.value)
+	return q.quote(r.value)
 }

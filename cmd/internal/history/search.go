@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/anishathalye/porcupine"
@@ -25,6 +26,7 @@ type search struct {
 	events   []*event                    // in order of call
 	step     func(*state, *event) *state // nil if the event does not fit
 	deepest  *state
+	path     []*event // the order that led to the state at hand, and then leftovers
 	budget   int
 	inexact  bool              // some possibility was left untried
 	deadEnds map[int][]passage // by the first event of a window
@@ -59,29 +61,42 @@ func (s *search) window(start int, entry passage) bool {
 	end := s.cut(start)
 	events := slices.Concat(entry.open, s.events[start:end])
 	var ops []porcupine.Operation
-	for _, e := range events {
+	var gate *event
+	steps := events
+	if end < len(s.events) {
+		gate = &event{call: s.events[end].call, ret: s.events[end].call}
+		steps = append(steps, gate)
+	}
+	for _, e := range steps {
 		ops = append(ops, porcupine.Operation{Input: e, Call: e.call, Return: e.ret})
 	}
-	if end < len(s.events) {
-		ops = append(ops, porcupine.Operation{Call: s.events[end].call, Return: s.events[end].call})
-	}
+	var examined *state
+	var forced *event // from examined
 	// Any step may follow finished, which is how Porcupine is made to return.
 	finished, gaveUp := &state{}, false
 	ordered := porcupine.CheckOperations(porcupine.Model{
 		Init:  func() any { return entry.state },
 		Equal: func(a, b any) bool { return a.(*state).equal(b.(*state)) },
 		Step: func(current, input, _ any) (bool, any) {
-			at := current.(*state)
+			at, e := current.(*state), input.(*event)
+			if at == finished {
+				return true, finished
+			}
+			if at != examined {
+				if s.budget < 0 || s.ctx.Err() != nil {
+					s.inexact, gaveUp = true, true
+					return true, finished
+				}
+				examined = at
+				forced = s.forcedStep(at, steps, gate)
+			}
 			switch {
-			case at == finished:
-				return true, finished
-			case s.budget < 0 || s.ctx.Err() != nil:
-				s.inexact, gaveUp = true, true
-				return true, finished
-			case input == nil:
+			case forced != nil && e != forced:
+				return false, nil
+			case e == gate:
 				return s.window(end, passage{at, unordered(events, at, entry.state)}), finished
 			}
-			next := s.advance(at, input.(*event))
+			next := s.advance(at, e)
 			return next != nil, next
 		},
 	}, ops) && !gaveUp
@@ -89,6 +104,30 @@ func (s *search) window(start int, entry passage) bool {
 		s.deadEnds[start] = append(s.deadEnds[start], entry)
 	}
 	return ordered
+}
+
+// forcedStep returns a step that can come next and rules out no order, or nil.
+// No other step need be tried then. The gate is such a step. So is an operation
+// that only reads and fits the state as it is: without this rule the search
+// would try every subset of the refusals that are in flight.
+func (s *search) forcedStep(at *state, steps []*event, gate *event) *event {
+	deadline := int64(math.MaxInt64)
+	for _, e := range steps {
+		switch {
+		case e.call > deadline:
+			return nil
+		case e == gate:
+			return gate
+		case e.place < at.depth && s.path[e.place] == e:
+			continue
+		case at.cells != nil && e.op.onlyReads():
+			if next := s.step(at, e); next != nil && next.equal(at) {
+				return e
+			}
+		}
+		deadline = min(deadline, e.ret)
+	}
+	return nil
 }
 
 // cut picks the end of a window where few events are open, since each of them
@@ -116,6 +155,8 @@ func (s *search) advance(at *state, e *event) *state {
 		return nil
 	}
 	s.budget -= max(1, len(next.cells))
+	e.place = at.depth
+	s.path = append(s.path[:at.depth], e)
 	next.last, next.before, next.depth = e, at, at.depth+1
 	if next.depth > s.deepest.depth {
 		s.deepest = next

@@ -67,11 +67,13 @@ type workload struct {
 	revisions float64 // share that are recorded
 	values    int     // distinct ones; 0 for all distinct
 	kinds     []Kind
+	doubled   int // the line of an append that runs twice, or 0
 }
 
 var allKinds = []Kind{Get, Get, Put, Append, Append, Delete, Create, Swap, List, ID}
 
-// history returns a linearizable history. Revisions are multiples of 100.
+// history returns a history that is linearizable unless a write is doubled.
+// Revisions are multiples of 100.
 func (w workload) history(r *rand.Rand) []Op {
 	s := store{entries: map[string]entry{}}
 	var ops []Op
@@ -84,6 +86,10 @@ func (w workload) history(r *rand.Rand) []Op {
 		o.Value, o.Verifier = fmt.Sprintf("<%d>", n), fmt.Sprint(r.IntN(w.ops/2+1))
 		o.Expect = []uint64{0, s.entries[o.Key].revision, uint64(r.IntN(i+1)) * 100}[r.IntN(3)]
 		o.Call, o.Return = now-r.Int64N(2*w.overlap), now+r.Int64N(2*w.overlap)
+		if o.Line == w.doubled {
+			o.Kind = Append
+			s.run(o, uint64(i+1)*100-50)
+		}
 		pending := o.writes() && r.Float64() < w.pending
 		if !pending || r.IntN(2) == 0 {
 			o = s.run(o, uint64(i+1)*100)

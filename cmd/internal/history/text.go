@@ -2,6 +2,7 @@ package history
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -10,9 +11,9 @@ import (
 
 // How much of a failing history String spells out.
 const (
-	namedParts = 5
-	namedOrder = 3
-	namedStuck = 10
+	namedParts      = 5
+	namedOrder      = 3
+	namedBystanders = 9
 )
 
 // Summary gives the verdict in one sentence.
@@ -41,19 +42,7 @@ func (r Report) String() string {
 			fmt.Fprintf(&b, "\n%s: undecided, with %d of %d operations ordered\n", p.Subject, len(p.Order), len(p.Ops))
 			continue
 		}
-		fmt.Fprintf(&b, "\n%s:\n", p.Subject)
-		if len(p.Order) > 0 {
-			fmt.Fprintln(&b, "  the longest possible order ends with")
-			list(&b, p.Order[max(0, len(p.Order)-namedOrder):])
-		}
-		fmt.Fprintf(&b, "  at that point %s, and these cannot be ordered:\n", p.State)
-		list(&b, p.Stuck[:min(len(p.Stuck), namedStuck)])
-		if more := len(p.Stuck) - namedStuck; more > 0 {
-			fmt.Fprintf(&b, "    and %d more\n", more)
-		}
-		if p.Clue != "" {
-			fmt.Fprintf(&b, "  %s\n", p.Clue)
-		}
+		p.writeViolation(&b)
 	}
 	if more := len(failures) - namedParts; more > 0 {
 		fmt.Fprintf(&b, "\nand %s\n", english.Plural(more, "more key", ""))
@@ -61,27 +50,38 @@ func (r Report) String() string {
 	return b.String()
 }
 
-// clue shows how the first value seen departs from r, if that is easy to miss.
-func clue(r register, stuck []*Op) string {
-	want := r.value
-	for _, o := range stuck {
-		if o.Kind == Get && o.ok() && o.Result == "" && !r.exists {
-			return fmt.Sprintf(`line %d saw an empty value; a get of a missing key has "status":"KV_NOENT"`, o.Line)
+func (p Part) writeViolation(b *strings.Builder) {
+	list := func(ops ...*Op) {
+		for _, o := range ops {
+			fmt.Fprintf(b, "    line %d, client %d: %s\n", o.Line, o.Client, o.describe(p.quoter))
 		}
-		if !o.sawValue() || o.Result == want || max(len(want), len(o.Result)) <= 2*quotedEnd {
-			continue
-		}
-		same := 0
-		for same < min(len(want), len(o.Result)) && want[same] == o.Result[same] {
-			same++
-		}
-		return fmt.Sprintf("from byte %d on, line %d saw %s and not %s", same, o.Line, Quote(o.Result[same:]), Quote(want[same:]))
 	}
-	return ""
+	fmt.Fprintf(b, "\n%s:\n", p.Subject)
+	if len(p.Order) > 0 {
+		fmt.Fprintln(b, "  the longest possible order ends with")
+		list(p.lastOrdered()...)
+	}
+	fmt.Fprintf(b, "  at that point %s, and these cannot be ordered:\n", p.State)
+	bystanders := p.bystanders()
+	list(p.AtFault)
+	list(bystanders[:min(len(bystanders), namedBystanders)]...)
+	if more := len(bystanders) - namedBystanders; more > 0 {
+		fmt.Fprintf(b, "    and %d more\n", more)
+	}
+	if len(bystanders) > 0 {
+		fmt.Fprintf(b, "  line %d is at fault, and holds up the rest\n", p.AtFault.Line)
+	}
+	if p.Clue != "" {
+		fmt.Fprintf(b, "  %s\n", p.Clue)
+	}
+	if p.Repeat != nil {
+		fmt.Fprintf(b, "  %s\n", p.Repeat)
+		list(p.Repeat.Write)
+	}
 }
 
-func list(b *strings.Builder, ops []*Op) {
-	for _, o := range ops {
-		fmt.Fprintf(b, "    line %d, client %d: %s\n", o.Line, o.Client, o)
-	}
+func (p Part) lastOrdered() []*Op { return p.Order[max(0, len(p.Order)-namedOrder):] }
+
+func (p Part) bystanders() []*Op {
+	return slices.DeleteFunc(slices.Clone(p.Stuck), func(o *Op) bool { return o == p.AtFault })
 }

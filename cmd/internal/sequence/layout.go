@@ -59,6 +59,8 @@ func (d Diagram) layOut(width int) *picture {
 	p.placeLanes(d.Lanes)
 	network := slices.IndexFunc(d.Lanes, func(l Lane) bool { return l.Network })
 	for _, s := range d.Steps {
+		s.Label = terminal.Safe(s.Label)
+		s.Fault = terminal.Safe(s.Fault)
 		class := string(s.Kind)
 		if s.Harmful {
 			class += " harmful"
@@ -99,8 +101,8 @@ func (p *picture) placeLanes(lanes []Lane) {
 		top := p.Height
 		for i := row; i < len(lanes); i += rows {
 			x, limit := p.Lifelines[i], min(rows*pitch, pitch*3/2)-margin
-			name, around := p.text(lanes[i].Name, x, top, limit)
-			hint, _ := p.text(lanes[i].Hint, x, top+around.Height, limit)
+			name, around := p.text(terminal.Safe(lanes[i].Name), x, top, limit)
+			hint, _ := p.text(terminal.Safe(lanes[i].Hint), x, top+around.Height, limit)
 			p.Headings = append(p.Headings, shape{Class: "name", Lines: name}, shape{Class: "hint", Lines: hint})
 			p.Height = max(p.Height, top+lineHeight*(len(name)+len(hint)))
 		}
@@ -161,7 +163,7 @@ func (p *picture) boxed(class, text string, x, y, verticalPadding int) shape {
 
 // text wraps text at limit, and centres it as near to x as the picture's edges allow.
 func (p *picture) text(text string, x, y, limit int) ([]line, box) {
-	wrapped := wrap(terminal.Safe(text), limit)
+	wrapped := wrap(text, limit)
 	width := 0
 	for _, part := range wrapped {
 		width = max(width, textWidth(part))

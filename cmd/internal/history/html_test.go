@@ -1,0 +1,81 @@
+package history
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/browsertest"
+	"github.com/hapax-rpc/hapax/internal/testenv"
+)
+
+func pageOf(t *testing.T, report Report) string {
+	t.Helper()
+	var page strings.Builder
+	testenv.Check(t, report.WriteHTML(&page))
+	return page.String()
+}
+
+func TestOnlyAPassWithPutsWarnsOfThem(t *testing.T) {
+	for kind, want := range map[Kind]bool{Put: true, Append: false} {
+		page := pageOf(t, Check(t.Context(), read(t, inTurn(`"op":"`+string(kind)+`","value":"a"`))))
+		if strings.Contains(page, "A PUT that ran twice can hide") != want {
+			t.Errorf("%s: got %s", kind, page)
+		}
+	}
+}
+
+func TestLongPagesInABrowser(t *testing.T) {
+	testenv.Long(t)
+	browser := browsertest.Start(t)
+	crowd := workload{ops: 2000, keys: 1, overlap: 128, revisions: 1, kinds: []Kind{Get, Put, Append, Append}, doubled: 1500}
+	sound := workload{ops: 40, keys: 5, overlap: 4, pending: 0.2, kinds: allKinds}
+	reports := map[string]Report{
+		"crowd": Check(t.Context(), crowd.history(rand.New(rand.NewPCG(1, 0)))),
+		"sound": Check(t.Context(), sound.history(rand.New(rand.NewPCG(1, 0)))),
+	}
+	for _, name := range []string{"slow-bystander", "scripts", "long-japanese", "spaces"} {
+		reports[name] = checkFile(t, name)
+	}
+	// Each is true of its page. innerText is the text as it is shown.
+	claims := map[string]string{
+		"crowd":          `document.querySelector(".finding").innerText.startsWith("line 1500 ran twice")`,
+		"sound":          `!document.querySelector(".stuck")`,
+		"slow-bystander": `document.querySelector(".timeline .stuck").id === "part-1-line-202"`,
+		"long-japanese":  `["#part-1-line-1", "#part-1-line-2"].every((id, i) => document.querySelector(id).innerText.includes("目" + "一丁"[i] + "東"))`,
+		"spaces":         `document.querySelector("#part-1-line-1").innerText.includes('"a  b"')`,
+		"scripts": `[...document.querySelectorAll(".timeline code")].every(code => {
+			const [key, value] = [...code.querySelectorAll("bdi")].map(text => text.getClientRects()[0]);
+			return value.top > key.top + 8 || value.left >= key.right;
+		})`,
+	}
+	for name, report := range reports {
+		path := filepath.Join(t.TempDir(), "page.html")
+		testenv.Check(t, os.WriteFile(path, []byte(pageOf(t, report)), 0o666))
+		t.Run(name, func(t *testing.T) {
+			browser.EachView(t, path, func(t *testing.T, _ browsertest.View) {
+				holds := func(what, claim string) {
+					if !browsertest.Eval[bool](t, browser, claim) {
+						t.Errorf("%s: not true: %s", what, claim)
+					}
+				}
+				holds("its own claim", claims[name])
+				holds("all text fits", `[...document.querySelectorAll(".timeline p")].every(p => p.scrollWidth <= p.clientWidth + 1)`)
+				for i, part := range report.Failures() {
+					for _, o := range append(part.Stuck, part.lastOrdered()...) {
+						holds("a listed operation is drawn and linked", fmt.Sprintf(
+							`document.querySelector("#part-%d-line-%d .bar")?.offsetWidth > 0 && !!document.querySelector('[href="#part-%[1]d-line-%[2]d"]')`, i+1, o.Line))
+					}
+				}
+				if report.Verdict == NotLinearizable {
+					holds("it opens at the fault", `document.querySelector(".timeline .stuck").getBoundingClientRect().bottom <= innerHeight`)
+					holds("the fault stands out", `[...document.querySelectorAll(".timeline > div")].every(row =>
+						(getComputedStyle(row).backgroundColor !== "rgba(0, 0, 0, 0)") === row.matches(".stuck"))`)
+				}
+			})
+		})
+	}
+}

@@ -1,0 +1,133 @@
+package history
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Repeat is a write that ran twice, with the evidence.
+type Repeat struct {
+	Write   *Op
+	Witness *Op  // whose answer shows it; it may be Write
+	Certain bool // if not, a stale read would look the same
+
+	evidence string
+}
+
+// String names the write and gives the evidence.
+func (r *Repeat) String() string {
+	if r.Certain {
+		return fmt.Sprintf("line %d ran twice: %s", r.Write.Line, r.evidence)
+	}
+	return fmt.Sprintf("line %d ran twice, or line %d saw a stale value: %s", r.Write.Line, r.Witness.Line, r.evidence)
+}
+
+// maxSuspects bounds the writes examined, since each costs a pass over the key's operations.
+const maxSuspects = 64
+
+// findRepeat looks for a write whose second run explains a violation on one key.
+// A write is known by its value, so none is named if another's could be taken for it.
+func findRepeat(p *Part, held register) *Repeat {
+	var likely *Repeat
+	for _, w := range suspects(p, held) {
+		for _, witness := range witnesses(p, w) {
+			r := repeatShownBy(w, witness)
+			if r == nil && witness == p.AtFault {
+				r = revival(p, w, held)
+			}
+			if r == nil || hasLookalike(p.Ops, w, witness) {
+				continue
+			}
+			if r.Certain {
+				return r
+			}
+			likely = r
+		}
+	}
+	return likely
+}
+
+// suspects returns the operation at fault if it is a write, and then the writes
+// whose values are in the part of its answer that does not fit, the latest first.
+func suspects(p *Part, held register) []*Op {
+	var found []*Op
+	fault := p.AtFault
+	if fault.Value != "" {
+		found = append(found, fault)
+	}
+	if !fault.sawValue() {
+		return found
+	}
+	fits := firstDifference(fault.Result, held.value)
+	for _, w := range slices.Backward(p.Ops) {
+		if w != fault && w.writes() && w.Value != "" && w.Call <= fault.Return && len(found) < maxSuspects &&
+			strings.Contains(fault.Result[max(0, fits-len(w.Value)):], w.Value) {
+			found = append(found, w)
+		}
+	}
+	return found
+}
+
+// witnesses returns the operations that saw w's value, those nearest to the fault first.
+func witnesses(p *Part, w *Op) []*Op {
+	shows := func(o *Op) bool { return o.sawValue() && o.Return >= w.Call && strings.Contains(o.Result, w.Value) }
+	found := slices.DeleteFunc([]*Op{w, p.AtFault}, func(o *Op) bool { return !shows(o) })
+	if len(found) > 0 {
+		return found
+	}
+	// A write that is at fault shows no value itself, unless it is an append.
+	for _, o := range p.Ops {
+		if len(found) < maxSuspects && shows(o) {
+			found = append(found, o)
+		}
+	}
+	return found
+}
+
+// repeatShownBy returns the proof, if there is one, in an answer that has w's value.
+func repeatShownBy(w, witness *Op) *Repeat {
+	r := &Repeat{Write: w, Witness: witness, Certain: true}
+	switch {
+	case witness == w:
+		r.evidence = "its answer, the value before it, already has what it appended"
+	case w.Kind == Append && strings.Count(witness.Result, w.Value) > 1:
+		r.evidence = fmt.Sprintf("line %d saw its value more than once", witness.Line)
+	case w.Kind == Create && w.Status == StatusExist, w.Kind == Swap && w.Status == StatusConflict:
+		r.evidence = fmt.Sprintf("it was answered %s, yet line %d saw its value", w.Status, witness.Line)
+	case w.Revision == 0 || witness.Revision == 0:
+		return nil
+	case witness.Revision < w.Revision:
+		r.evidence = fmt.Sprintf("it was answered with revision %d, yet line %d saw its value at revision %d", w.Revision, witness.Line, witness.Revision)
+	case witness.Kind == Get && witness.Revision > w.Revision && strings.HasSuffix(witness.Result, w.Value):
+		r.evidence = fmt.Sprintf("it made revision %d, yet line %d saw it make revision %d", w.Revision, witness.Line, witness.Revision)
+	default:
+		return nil
+	}
+	return r
+}
+
+// revival returns a put whose value came back after it was replaced, as a late
+// copy makes it. A get that has revisions settles the matter without this.
+func revival(p *Part, w *Op, held register) *Repeat {
+	fault := p.AtFault
+	settled := fault.Kind == Get && fault.Revision != 0 && w.Revision != 0
+	if settled || w.Kind != Put || fault.Result != w.Value || held.value == w.Value || !slices.Contains(p.Order, w) {
+		return nil
+	}
+	return &Repeat{Write: w, Witness: fault, evidence: "the value came back after it had changed"}
+}
+
+// hasLookalike reports whether some other write could have put w's value, or a
+// part of it, into the witness's answer.
+func hasLookalike(ops []*Op, w, witness *Op) bool {
+	return slices.ContainsFunc(ops, func(o *Op) bool {
+		if o == w || !o.writes() || o.onlyReads() || o.Call > witness.Return {
+			return false
+		}
+		if o.Kind == Append && strings.HasSuffix(w.Value, o.Value) {
+			return true
+		}
+		return strings.Contains(o.Value, w.Value) && strings.Contains(witness.Result, o.Value)
+	})
+}
