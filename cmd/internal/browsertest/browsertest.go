@@ -61,6 +61,9 @@ func (b *Browser) Open(t *testing.T, path string, view View) {
 	testenv.Check(t, err)
 	address := url.URL{Scheme: "file", Path: filepath.ToSlash(path)}
 	testenv.Check(t, chromedp.Do(b.ctx, chromedp.EmulateViewport(view.Width, view.Height), chromedp.Navigate(address.String())))
+	// The browser moves to an element with autofocus when it first paints.
+	_, err = chromedp.Run(b.ctx, chromedp.Evaluate[float64](`new Promise(requestAnimationFrame)`, chromedp.EvalAwaitPromise))
+	testenv.Check(t, err)
 }
 
 // Eval returns the value of a JavaScript expression on the open page.

@@ -39,11 +39,11 @@ type Part struct {
 	Order   []*Op // the longest order found, without the pending operations
 
 	// The rest is about a violation.
-	State   string  // what Order leaves
-	Stuck   []*Op   // what cannot be ordered next
-	AtFault *Op     // the one of Stuck whose own answer does not fit; the others wait for it
-	Repeat  *Repeat // a write that ran twice, if the answers show one
-	Clue    string  // how the answer at fault departs from State, if that is hard to see
+	State   string   // what Order leaves
+	Stuck   []*Op    // what cannot be ordered next
+	AtFault *Op      // the one of Stuck whose own answer does not fit; the others wait for it
+	Repeat  *Repeat  // a write that ran twice, if the answers show one
+	Clues   []string // about the answer at fault
 
 	quoter quoter
 	slacks []slack // of the flips in Order, for a single key

@@ -20,7 +20,7 @@ func (part *Part) diagnose(p partition, deepest *state, left []*event) {
 	if len(p.keys) == 1 {
 		held = deepest.cells[0].worlds[0].register
 		part.Repeat = findRepeat(part, held)
-		part.Clue = clue(held, part.AtFault)
+		part.Clues = slices.DeleteFunc([]string{difference(held, part.AtFault), part.staleness(held)}, func(clue string) bool { return clue == "" })
 		if part.AtFault.sawValue() {
 			part.quoter.contrast(held.value, part.AtFault.Result)
 		}
@@ -84,8 +84,31 @@ func (e *event) waitsFor(other *event) bool {
 	return true // Its answer shows too little to rule any write out.
 }
 
-// clue shows how the value that o saw departs from the one held, if that is easy to miss.
-func clue(held register, o *Op) string {
+// source returns the latest ordered write that left the value which the operation at fault saw.
+func (part *Part) source() *Op {
+	for _, w := range slices.Backward(part.Order) {
+		if part.AtFault.sawValue() && !w.onlyReads() && w.Kind != Delete && w.Result+w.Value == part.AtFault.Result {
+			return w
+		}
+	}
+	return nil
+}
+
+// staleness says so if the operation at fault saw a value that had been replaced.
+func (part *Part) staleness(held register) string {
+	o, w := part.AtFault, part.source()
+	if w == nil || part.Repeat != nil || o.Result == held.value {
+		return ""
+	}
+	clue := fmt.Sprintf("line %d saw the value that line %d left, which had changed since", o.Line, w.Line)
+	if w.Kind == Put && (o.Kind != Get || o.Revision == 0) {
+		clue += ": the read is stale, or a late copy of that put ran"
+	}
+	return clue
+}
+
+// difference shows how the value that o saw departs from the one held, if that is easy to miss.
+func difference(held register, o *Op) string {
 	if o.Kind == Get && o.ok() && o.Result == "" && !held.exists {
 		return fmt.Sprintf(`line %d saw an empty value; a get of a missing key has "status":"KV_NOENT"`, o.Line)
 	}

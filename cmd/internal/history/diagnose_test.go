@@ -24,23 +24,23 @@ func TestARepeatIsNamed(t *testing.T) {
 	const appendX, putA, putB = `"op":"append","value":"x"`, `"op":"put","value":"a"`, `"op":"put","value":"b"`
 	const getA = `"op":"get","result":"a"`
 	for name, test := range map[string]struct{ history, want string }{
-		"seen twice":         {inTurn(appendX, `"op":"get","result":"xx"`), "line 1 ran twice: line 2 saw its value more than once"},
-		"sees itself":        {inTurn(putA, appendX+`,"result":"ax"`), "line 2 ran twice: its answer"},
-		"pending":            {inTurn(appendX+`,"call":0`, `"op":"get","result":"xx"`), "line 1 ran twice:"},
-		"create trips":       {inTurn(`"op":"create","value":"a","status":"KV_EXIST"`, getA), "line 1 ran twice: it was answered KV_EXIST, yet line 2"},
-		"swap trips":         {inTurn(putB+`,"revision":1`, `"op":"swap","expect":1,"value":"a","status":"KV_CONFLICT"`, getA), "line 2 ran twice:"},
-		"late put":           {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":3`), "line 1 ran twice: it made revision 1"},
-		"early put":          {inTurn(putA+`,"revision":2,"call":0,"return":99`, getA+`,"revision":1`), "line 1 ran twice: it was answered with revision 2"},
-		"late put, or stale": {inTurn(putA, putB, getA), "line 1 ran twice, or line 3 saw a stale value"},
+		"seen twice":   {inTurn(appendX, `"op":"get","result":"xx"`), "line 1 ran twice: line 2 saw its value more than once"},
+		"sees itself":  {inTurn(putA, appendX+`,"result":"ax"`), "line 2 ran twice: the old value"},
+		"pending":      {inTurn(appendX+`,"call":0`, `"op":"get","result":"xx"`), "line 1 ran twice:"},
+		"create trips": {inTurn(`"op":"create","value":"a","status":"KV_EXIST"`, getA), "line 1 ran twice: it was answered KV_EXIST, yet line 2"},
+		"swap trips":   {inTurn(putB+`,"revision":1`, `"op":"swap","expect":1,"value":"a","status":"KV_CONFLICT"`, getA), "line 2 ran twice:"},
+		"late put":     {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":3`), "line 1 ran twice: it made revision 1"},
+		"early put":    {inTurn(putA+`,"revision":2,"call":0,"return":99`, getA+`,"revision":1`), "line 1 ran twice: it was answered with revision 2"},
 
-		"stale read":     {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":1`), ""},
-		"lost write":     {inTurn(appendX, `"op":"append","value":"y","result":"x"`, `"op":"get","result":"x"`), ""},
-		"equal appends":  {inTurn(appendX, appendX+`,"result":"x"`, putA, `"op":"get","result":"xx"`), ""},
-		"part of a put":  {inTurn(`"op":"put","value":"axe"`, putB, appendX+`,"result":"axe"`), "line 1 ran twice, or"},
-		"invented value": {inTurn(putB, getA), ""},
+		"late put, or stale": {inTurn(putA, putB, getA), "line 3 saw the value that line 1 left, which had changed since: the read is stale, or"},
+		"stale read":         {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":1`), ""},
+		"lost write":         {inTurn(appendX, `"op":"append","value":"y","result":"x"`, `"op":"get","result":"x"`), ""},
+		"equal appends":      {inTurn(appendX, appendX+`,"result":"x"`, putA, `"op":"get","result":"xx"`), ""},
+		"part of a put":      {inTurn(`"op":"put","value":"axe"`, putB, appendX+`,"result":"axe"`), ""},
+		"invented value":     {inTurn(putB, getA), ""},
 	} {
 		report := Check(t.Context(), read(t, test.history))
-		said := test.want != ""
+		said := strings.Contains(test.want, "twice")
 		if report.Verdict != NotLinearizable || !strings.Contains(report.String(), test.want) ||
 			strings.Contains(report.String(), "twice") != said || strings.Contains(pageOf(t, report), "ran twice") != said {
 			t.Errorf("%s: want %q in the text and on the page, got %s", name, test.want, report)
@@ -63,7 +63,7 @@ func TestTheCulpritIsFoundInACrowd(t *testing.T) {
 			ops[wrong].Result = "never written"
 		}
 		part := Check(t.Context(), ops).Parts[0]
-		if doubled && (part.Repeat == nil || !part.Repeat.Certain || part.Repeat.Write.Line != w.doubled) {
+		if doubled && (part.Repeat == nil || part.Repeat.Write.Line != w.doubled) {
 			t.Errorf("seed %d: line %d ran twice, but got %v", seed, w.doubled, part.Repeat)
 		}
 		if !doubled && (part.AtFault != &ops[wrong] || part.Repeat != nil) {

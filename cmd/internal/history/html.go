@@ -85,26 +85,15 @@ func draw(p Part, id string) *timeline {
 	return t
 }
 
-// story returns the operations that it takes to see a violation, in order of call.
+// story returns the operations that it takes to see a violation: first those
+// that were ordered, in that order.
 func (p Part) story() []*Op {
-	ops := append(slices.Clone(p.lastOrdered()), p.AtFault)
+	ops := append(slices.Clone(p.lastOrdered()), p.source(), p.AtFault)
 	if p.Repeat != nil {
 		ops = append(ops, p.Repeat.Write, p.Repeat.Witness)
 	}
-	if source := p.source(); source != nil {
-		ops = append(ops, source)
-	}
-	return inCallOrder(ops)
-}
-
-// source returns the latest write that left the value which the operation at fault saw.
-func (p Part) source() *Op {
-	for _, w := range slices.Backward(p.Order) {
-		if p.AtFault.sawValue() && w.writes() && w.ok() && w.Kind != Delete && w.Result+w.Value == p.AtFault.Result {
-			return w
-		}
-	}
-	return nil
+	ordered := slices.DeleteFunc(slices.Clone(p.Order), func(o *Op) bool { return !slices.Contains(ops, o) })
+	return append(ordered, slices.DeleteFunc(ops, func(o *Op) bool { return o == nil })...)
 }
 
 // addGroup adds a row for each of ops that has none yet.
@@ -145,14 +134,16 @@ func (t *timeline) label() {
 	}
 	if t.Repeat != nil {
 		r := t.rows[t.Repeat.Write]
-		r.Tag = "may have run twice"
-		if t.Repeat.Certain {
-			r.Tag = "ran twice"
-		}
+		r.Tag = "ran twice"
 		if r != t.Fault {
 			r.Class = "repeat"
 		}
 	}
+}
+
+// Has reports whether a row is of a class, and so whether the legend needs it.
+func (t *timeline) Has(class string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(t.rows)), func(r *row) bool { return r.Class == class })
 }
 
 // placeInTime keeps the order of all calls and returns, but not their distances.

@@ -37,12 +37,17 @@ func TestLongPagesInABrowser(t *testing.T) {
 		"crowd": Check(t.Context(), crowd.history(rand.New(rand.NewPCG(1, 0)))),
 		"sound": Check(t.Context(), sound.history(rand.New(rand.NewPCG(1, 0)))),
 	}
+	long := func(line int) string {
+		return fmt.Sprintf(`"op":"put","key":"%s","value":"%d%[1]s"`, strings.Repeat("東", 60), line)
+	}
+	reports["tall"] = Check(t.Context(), read(t, inTurn(long(1), long(2), long(3), long(4), strings.NewReplacer("put", "get", "value", "result").Replace(long(1)))))
 	for _, name := range []string{"slow-bystander", "scripts", "long-japanese", "spaces"} {
 		reports[name] = checkFile(t, name)
 	}
 	// Each is true of its page. innerText is the text as it is shown.
 	claims := map[string]string{
-		"crowd":          `document.querySelector(".finding").innerText.startsWith("line 1500 ran twice")`,
+		"crowd":          `document.querySelector(".finding").textContent.startsWith("line 1500 ran twice")`,
+		"tall":           `document.querySelectorAll(".timeline .bar").length === 5`,
 		"sound":          `!document.querySelector(".stuck")`,
 		"slow-bystander": `document.querySelector(".timeline .stuck").id === "part-1-line-202"`,
 		"long-japanese":  `["#part-1-line-1", "#part-1-line-2"].every((id, i) => document.querySelector(id).innerText.includes("目" + "一丁"[i] + "東"))`,
@@ -71,7 +76,7 @@ func TestLongPagesInABrowser(t *testing.T) {
 					}
 				}
 				if report.Verdict == NotLinearizable {
-					holds("it opens at the fault", `document.querySelector(".timeline .stuck").getBoundingClientRect().bottom <= innerHeight`)
+					holds("it opens at the fault", `(row => row.top >= 0 && row.bottom <= innerHeight + 1)(document.querySelector(".timeline .stuck").getBoundingClientRect())`)
 					holds("the fault stands out", `[...document.querySelectorAll(".timeline > div")].every(row =>
 						(getComputedStyle(row).backgroundColor !== "rgba(0, 0, 0, 0)") === row.matches(".stuck"))`)
 				}

@@ -21,7 +21,7 @@ func (r Report) MarshalJSON() ([]byte, error) {
 		if p.AtFault != nil {
 			f.AtFault = p.AtFault.Line
 		}
-		if p.Repeat != nil && p.Repeat.Certain {
+		if p.Repeat != nil {
 			f.RanTwice = p.Repeat.Write.Line
 		}
 		failures = append(failures, f)

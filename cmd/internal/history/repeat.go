@@ -9,18 +9,14 @@ import (
 // A Repeat is a write that ran twice, with the evidence.
 type Repeat struct {
 	Write   *Op
-	Witness *Op  // whose answer shows it; it may be Write
-	Certain bool // if not, a stale read would look the same
+	Witness *Op // whose answer shows it; it may be Write
 
 	evidence string
 }
 
 // String names the write and gives the evidence.
 func (r *Repeat) String() string {
-	if r.Certain {
-		return fmt.Sprintf("line %d ran twice: %s", r.Write.Line, r.evidence)
-	}
-	return fmt.Sprintf("line %d ran twice, or line %d saw a stale value: %s", r.Write.Line, r.Witness.Line, r.evidence)
+	return fmt.Sprintf("line %d ran twice: %s", r.Write.Line, r.evidence)
 }
 
 // maxSuspects bounds the writes examined, since each costs a pass over the key's operations.
@@ -29,23 +25,14 @@ const maxSuspects = 64
 // findRepeat looks for a write whose second run explains a violation on one key.
 // A write is known by its value, so none is named if another's could be taken for it.
 func findRepeat(p *Part, held register) *Repeat {
-	var likely *Repeat
 	for _, w := range suspects(p, held) {
 		for _, witness := range witnesses(p, w) {
-			r := repeatShownBy(w, witness)
-			if r == nil && witness == p.AtFault {
-				r = revival(p, w, held)
-			}
-			if r == nil || hasLookalike(p.Ops, w, witness) {
-				continue
-			}
-			if r.Certain {
+			if r := repeatShownBy(w, witness); r != nil && !hasLookalike(p.Ops, w, witness) {
 				return r
 			}
-			likely = r
 		}
 	}
-	return likely
+	return nil
 }
 
 // suspects returns the operation at fault if it is a write, and then the writes
@@ -87,10 +74,10 @@ func witnesses(p *Part, w *Op) []*Op {
 
 // repeatShownBy returns the proof, if there is one, in an answer that has w's value.
 func repeatShownBy(w, witness *Op) *Repeat {
-	r := &Repeat{Write: w, Witness: witness, Certain: true}
+	r := &Repeat{Write: w, Witness: witness}
 	switch {
 	case witness == w:
-		r.evidence = "its answer, the value before it, already has what it appended"
+		r.evidence = "the old value in its answer already has what it appended"
 	case w.Kind == Append && strings.Count(witness.Result, w.Value) > 1:
 		r.evidence = fmt.Sprintf("line %d saw its value more than once", witness.Line)
 	case w.Kind == Create && w.Status == StatusExist, w.Kind == Swap && w.Status == StatusConflict:
@@ -105,17 +92,6 @@ func repeatShownBy(w, witness *Op) *Repeat {
 		return nil
 	}
 	return r
-}
-
-// revival returns a put whose value came back after it was replaced, as a late
-// copy makes it. A get that has revisions settles the matter without this.
-func revival(p *Part, w *Op, held register) *Repeat {
-	fault := p.AtFault
-	settled := fault.Kind == Get && fault.Revision != 0 && w.Revision != 0
-	if settled || w.Kind != Put || fault.Result != w.Value || held.value == w.Value || !slices.Contains(p.Order, w) {
-		return nil
-	}
-	return &Repeat{Write: w, Witness: fault, evidence: "the value came back after it had changed"}
 }
 
 // hasLookalike reports whether some other write could have put w's value, or a

@@ -71,12 +71,14 @@ func (p Part) writeViolation(b *strings.Builder) {
 	if len(bystanders) > 0 {
 		fmt.Fprintf(b, "  line %d is at fault, and holds up the rest\n", p.AtFault.Line)
 	}
-	if p.Clue != "" {
-		fmt.Fprintf(b, "  %s\n", p.Clue)
+	for _, clue := range p.Clues {
+		fmt.Fprintf(b, "  %s\n", clue)
 	}
 	if p.Repeat != nil {
 		fmt.Fprintf(b, "  %s\n", p.Repeat)
-		list(p.Repeat.Write)
+		if w := p.Repeat.Write; w != p.AtFault && !slices.Contains(p.lastOrdered(), w) {
+			list(w)
+		}
 	}
 }
 
