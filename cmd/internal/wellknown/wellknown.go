@@ -1,10 +1,11 @@
-// Package wellknown names the RPC programs and procedures that people meet
-// without having their .x files.
+// Package wellknown knows the RPC programs that people meet without having their
+// .x files: their names, their statuses, and which of their calls change something.
 package wellknown
 
 import (
 	"strings"
 
+	"github.com/hapax-rpc/hapax/internal/envelope"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
@@ -45,6 +46,8 @@ const (
 	status     = 100024
 	nfsACL     = 100227
 	kv         = kvprog.KV_PROG
+	once       = envelope.ONCE_PROG
+	callback   = 0x40000000 // a client may choose another number, but most choose this
 )
 
 // Where rpcinfo knows a program, the name is the one that it prints.
@@ -77,7 +80,8 @@ var programs = map[uint32]string{
 	0x0607B0:   "vxi11_abort",
 	0x0607B1:   "vxi11_intr",
 	kv:         "kv",
-	0x40000000: "nfs_callback", // a client may choose another number, but most choose this
+	once:       "once",
+	callback:   "nfs_callback",
 }
 
 type key struct{ program, version uint32 }
@@ -99,19 +103,21 @@ var procedures = map[key][]string{
 		"LINK SYMLINK MKDIR RMDIR READDIR STATFS"),
 	{nfs, 3}: numbered("NULL GETATTR SETATTR LOOKUP ACCESS READLINK READ WRITE CREATE MKDIR SYMLINK MKNOD REMOVE " +
 		"RMDIR RENAME LINK READDIR READDIRPLUS FSSTAT FSINFO PATHCONF COMMIT"),
-	{nfs, 4}:        numbered("NULL COMPOUND"),
-	{mountd, 1}:     numbered(mountV1 + " EXPORTALL"),
-	{mountd, 2}:     numbered(mountV1 + " EXPORTALL PATHCONF"),
-	{mountd, 3}:     numbered(mountV1),
-	{rquotad, 1}:    numbered(rquotaV1),
-	{rquotad, 2}:    numbered(rquotaV1),
-	{nlockmgr, 1}:   numbered(nlmV1),
-	{nlockmgr, 3}:   numbered(nlmV3),
-	{nlockmgr, 4}:   numbered(nlmV3),
-	{status, 1}:     numbered("NULL STAT MON UNMON UNMON_ALL SIMU_CRASH NOTIFY"),
-	{nfsACL, 2}:     numbered("NULL GETACL SETACL GETATTR ACCESS GETXATTRDIR"),
-	{nfsACL, 3}:     numbered("NULL GETACL SETACL GETXATTRDIR"),
-	{0x40000000, 1}: numbered("CB_NULL CB_COMPOUND"),
+	{nfs, 4}:      numbered("NULL COMPOUND"),
+	{mountd, 1}:   numbered(mountV1 + " EXPORTALL"),
+	{mountd, 2}:   numbered(mountV1 + " EXPORTALL PATHCONF"),
+	{mountd, 3}:   numbered(mountV1),
+	{rquotad, 1}:  numbered(rquotaV1),
+	{rquotad, 2}:  numbered(rquotaV1),
+	{nlockmgr, 1}: numbered(nlmV1),
+	{nlockmgr, 3}: numbered(nlmV3),
+	{nlockmgr, 4}: numbered(nlmV3),
+	{status, 1}:   numbered("NULL STAT MON UNMON UNMON_ALL SIMU_CRASH NOTIFY"),
+	{nfsACL, 2}:   numbered("NULL GETACL SETACL GETATTR ACCESS GETXATTRDIR"),
+	{nfsACL, 3}:   numbered("NULL GETACL SETACL GETXATTRDIR"),
+	{callback, 1}: numbered("CB_NULL CB_COMPOUND"),
+	{callback, 4}: numbered("CB_NULL CB_COMPOUND"), // as RFC 5661 had it
+	{once, 1}:     numbered("ONCE_NULL ONCE_OPEN ONCE_RENEW ONCE_CLOSE ONCE_CALL"),
 }
 
 // numbered splits a list of names that counts from 0. A dash marks an unused number.
