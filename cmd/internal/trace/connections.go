@@ -28,7 +28,7 @@ type connection struct {
 	table   *connections
 	streams [2]stream
 	use     *list.Element
-	opened  int // its first frame
+	opened  int64 // its first frame
 	ended   bool
 	rpc     bool // it has carried a message; trouble in other connections is not reported
 	held    int
@@ -79,7 +79,7 @@ func (t *connections) settle() {
 }
 
 func (t *connections) open(p *packet) *stream {
-	c := &connection{table: t, opened: p.frame}
+	c := &connection{table: t, opened: p.order}
 	c.use = t.byUse.PushBack(c)
 	for i, r := range []route{p.route.reverse(), p.route} {
 		c.streams[i] = stream{conn: c, peer: &c.streams[1-i], records: newRecords(c, r)}

@@ -1,135 +1,161 @@
 package trace
 
 import (
+	"encoding/hex"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/netip"
+	"slices"
+	"sort"
+	"strings"
 	"time"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/dynamic"
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
 	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/xdr"
 )
 
 const (
 	maxDecoded      = 4 << 10 // bytes in arguments or results that are decoded
-	maxDecodedTotal = 8 << 20 // bytes of JSON in a report
-	replyLogSize    = 4 << 20
-
-	maxComments    = 1024
-	maxCommentSize = 200
+	maxDecodedTotal = 8 << 20 // bytes of values and names in a report
+	maxKeptArgs     = 1 << 10 // bytes of every call's arguments that go into the journal
+	maxName         = 1 << 10
 )
 
 // A describer turns what little is remembered of a call into a report's terms.
 type describer struct {
 	began    int64
+	files    []string // their names, if there are several
 	comments comments
-	replies  replyLog
+	journal  journal
 	decoded  int
 }
 
-func (d *describer) message(seen sighting, tcp bool, client netip.AddrPort) Message {
-	m := Message{Frame: seen.frame, Time: time.Duration(seen.at - d.began).Seconds(), Transport: "udp", Client: client}
-	if tcp {
+func (d *describer) message(seen sighting, toServer route, xid uint32) Message {
+	m := Message{
+		Frame: int(seen.frame), Time: time.Duration(seen.at - d.began).Seconds(), Transport: "udp",
+		Client: toServer.from, Server: toServer.to, XID: xid, Comment: d.comments.text(seen.comment), order: seen.order,
+	}
+	if toServer.tcp {
 		m.Transport = "tcp"
 	}
-	if seen.comment > 0 {
-		m.Comment = d.comments.texts[seen.comment-1]
+	if d.files != nil {
+		m.File = d.files[seen.file]
 	}
 	return m
 }
 
-func (d *describer) firstCopy(c *call, client netip.Addr) Message {
-	return d.message(c.sent, c.tcp, netip.AddrPortFrom(client, c.port))
+func (c *call) route(port uint16) route {
+	return route{netip.AddrPortFrom(c.path.client, port), c.path.server, c.tcp}
 }
 
-func (d *describer) firstReply(c *call, client netip.Addr) Message {
-	m := d.message(c.reply.sighting, c.tcp, netip.AddrPortFrom(client, c.reply.port))
-	if h, err := wire.ParseReply(d.replies.get(c.reply.kept, int(c.reply.size))); err == nil {
-		return d.reply(c, m, &h)
+func (d *describer) firstCopy(c *call) Message { return d.message(c.sent, c.route(c.port), c.xid) }
+
+func (d *describer) firstReply(c *call) Message {
+	m := d.message(c.reply.sighting, c.route(c.reply.port), c.xid)
+	m.hash = c.reply.hash
+	m.refused = c.reply.outcome == wellknown.Refused
+	kept := d.journal.get(c.reply.kept)
+	if h, err := wire.ParseReply(kept); err == nil {
+		r := readResponse(c, &h, c.reply.cut || len(kept) < int(c.reply.size))
+		d.addResponse(&m, c.proc, &r)
 	}
 	return m
 }
 
-func (d *describer) reply(c *call, m Message, h *wire.Reply) Message {
-	m.Status = status(h)
-	if d.decoded < maxDecodedTotal {
-		m.Result = decodeResult(c, h)
-		d.decoded += len(m.Result)
-	}
-	return m
+// addResponse and request describe in full for as long as the report has space for values.
+func (d *describer) addResponse(m *Message, proc *procedure, r *response) {
+	m.describe(proc, r, d.decoded < maxDecodedTotal)
+	d.decoded += len(m.Result)
 }
 
-func (d *describer) arguments(proc *procedure, h *wire.Call) []json.RawMessage {
-	if d.decoded >= maxDecodedTotal {
-		return nil
-	}
-	args := decodeArguments(proc, h)
-	for _, arg := range args {
+func (d *describer) request(c *call, r *request) Request {
+	described := Request{Name: c.proc.Name, XID: c.xid, Server: c.path.server, Details: r.details(d.decoded < maxDecodedTotal)}
+	for _, arg := range described.Arguments {
 		d.decoded += len(arg)
 	}
-	return args
-}
-
-// decodeArguments and decodeResult return nil for what they cannot decode.
-func decodeArguments(proc *procedure, h *wire.Call) []json.RawMessage {
-	body, clear := unwrap(h.Args, gssService(h.Cred))
-	if proc.spec == nil || !clear || len(body) > maxDecoded {
-		return nil
+	for _, name := range described.Names {
+		d.decoded += len(name)
 	}
-	args, _ := dynamic.Args(proc.spec, body)
-	return args
+	return described
 }
 
-func decodeResult(c *call, h *wire.Reply) json.RawMessage {
-	body, clear := unwrap(h.Results, c.service)
-	if c.proc.spec == nil || !clear || !h.OK() || len(body) == 0 || len(body) > maxDecoded {
-		return nil
+// recall reads the arguments of c again from what was kept of them, if anything.
+func recall(c *call, kept []byte) *request {
+	r := &request{wrapping: c.wrapping}
+	r.readArguments(c.proc, kept, c.cut || len(kept) == 0 || len(kept) == keyedArguments)
+	return r
+}
+
+func (m *Message) describe(proc *procedure, r *response, withValues bool) {
+	m.Status = status(r.header)
+	m.ProgramStatus = r.Status
+	m.refused = r.Outcome == wellknown.Refused
+	if withValues && r.hasResults && proc.spec != nil && proc.Procedure != 0 {
+		var values []json.RawMessage
+		values, m.Misfit = decode([]*idl.Type{proc.spec.Result}, r.results, r.cut)
+		if len(values) > 0 && len(r.results) > 0 {
+			m.Result = values[0]
+		}
 	}
-	result, _ := dynamic.Result(c.proc.spec, body)
-	return result
 }
 
-// A replyLog holds the latest small replies, for when one turns out to be the
-// first of several. A place in it counts the bytes written before.
-type replyLog struct {
-	ring []byte
-	end  int64
-}
-
-// keep returns the place of reply, or -1.
-func (l *replyLog) keep(reply []byte) int64 {
-	if len(reply) > maxDecoded {
-		return -1
+func (r *request) details(withValues bool) Details {
+	d := Details{Operations: slices.Clone(r.Operations), Encrypted: r.encrypted()}
+	if slot := r.Slot; slot.Kind != 0 {
+		session := slot.Session[:]
+		if slot.Kind == wellknown.KVClerk {
+			session = session[:8]
+		}
+		d.Slot = &Slot{slot.Kind.String(), hex.EncodeToString(session), slot.Number, slot.Sequence}
 	}
-	place := l.end
-	// The ring grows on its first lap, and when the last reply of a lap runs over.
-	n := copy(l.ring[place%replyLogSize:], reply)
-	l.ring = append(l.ring, reply[n:]...)
-	l.end += int64(len(reply))
-	return place
+	if !withValues {
+		return d
+	}
+	for _, name := range r.Names {
+		d.Names = append(d.Names, string(name[:min(len(name), maxName)]))
+	}
+	// RPCSEC_GSS sends its own arguments and results to procedure 0.
+	if spec := r.proc.spec; spec != nil && !r.encrypted() && (spec.Number != 0 || len(r.Operations) == 0) {
+		d.Arguments, d.Misfit = decode(spec.Args, r.args, r.cut)
+	}
+	return d
 }
 
-func (l *replyLog) get(place int64, size int) []byte {
-	if place < 0 || l.end-place > replyLogSize {
-		return nil
+// decode returns the values in b, or says where b does not fit their types.
+// It does neither if b is too large, or is cut short and fits as far as it goes.
+func decode(types []*idl.Type, b []byte, cut bool) (values []json.RawMessage, misfit string) {
+	if len(b) > maxDecoded {
+		return nil, ""
 	}
-	return l.ring[place%replyLogSize:][:size]
+	values, left, err := decodeValues(types, b)
+	switch {
+	case err == nil && left > 0:
+		return values, fmt.Sprintf("at byte %d: %s left over", len(b)-left, count(left, "byte"))
+	case err == nil:
+		return values, ""
+	case errors.Is(err, xdr.ErrShort) && cut:
+		return nil, ""
+	case errors.Is(err, xdr.ErrShort):
+		return nil, fmt.Sprintf("at byte %d: the message ends too soon", len(b))
+	}
+	// A decoder does not say where it failed, but it fails alike on no fewer words than these.
+	words := sort.Search(len(b)/4, func(n int) bool {
+		_, _, again := decodeValues(types, b[:4*n])
+		return again != nil && again.Error() == err.Error()
+	})
+	return nil, fmt.Sprintf("at byte %d: %s", max(0, 4*words-4), strings.TrimPrefix(err.Error(), "xdr: "))
 }
 
-// A comment is the number of a packet's comment, or 0.
-type comment uint16
-
-type comments struct {
-	texts   []string
-	numbers map[string]comment
-}
-
-func (c *comments) number(text string) comment {
-	if text == "" || len(text) > maxCommentSize {
-		return 0
+func decodeValues(types []*idl.Type, b []byte) (values []json.RawMessage, left int, err error) {
+	var d xdr.Decoder
+	d.Reset(b)
+	d.Borrow()
+	for _, t := range types {
+		values = append(values, dynamic.Decode(&d, t))
 	}
-	if c.numbers[text] == 0 && len(c.texts) < maxComments {
-		c.texts = append(c.texts, text)
-		c.numbers[text] = comment(len(c.texts))
-	}
-	return c.numbers[text]
+	return values, len(d.Rest()), d.Err()
 }

@@ -1,57 +1,95 @@
 package trace
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
-	"io"
-	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/hapax-rpc/hapax/internal/wire"
 )
 
 // Limits on what is listed. The counts go on past them.
 const (
-	maxListed   = 5000 // retried calls; as many again whose replies differ; as many possible retries
+	maxListed   = 5000 // retried calls; as many again whose replies differ, that are harmful, and that are possible retries
 	maxPerRetry = 16   // copies, and replies
 	maxMessages = 50_000
+	maxSlowest  = 10
+	maxChecked  = 200 // messages of each procedure that are tried against the spec, listed or not
 )
 
-// A listing gathers the details of the calls that were retried.
+// A listing gathers the details of the calls that were retried or slow.
 type listing struct {
 	describer
-	retried  []*Retry
+	retried  []*call
 	possible []possible
+	slowest  []slow // the slowest first
+	misfits  []string
 	messages int
 	unlisted bool
-	every    io.Writer // gets a line for each message, if not nil
+	each     func(*Line)
 }
 
 type possible struct {
 	Request
-	client netip.Addr
-	calls  [2]*call
+	calls [2]*call
 }
 
-// open begins the Retry of c with what was seen before it became one.
-func (l *listing) open(c *call, toServer route, xid uint32, limit int) {
+type slow struct {
+	call    *call
+	latency time.Duration
+	args    []byte
+}
+
+func (l *listing) addCall(c *call, msg *message, r *request) {
+	if c.proc.spec != nil || c.proc.rules.ReadsArguments() {
+		c.args = l.journal.keep(r.args, maxKeptArgs)
+	}
+	if c.proc.needsCheck() {
+		l.noteMisfit(c.proc, "arguments", l.firstCopy(c), r.details(true).Misfit)
+	}
+	l.showCall(msg, r, false)
+}
+
+func (p *procedure) needsCheck() bool { return p.spec != nil && !p.misfit && p.checked < maxChecked }
+
+func (l *listing) noteMisfit(proc *procedure, part string, m Message, misfit string) {
+	proc.checked++
+	if misfit != "" {
+		proc.misfit = true
+		l.misfits = append(l.misfits, fmt.Sprintf("the %s of %s in %s do not fit the spec %s", part, proc.Name, m.place(), misfit))
+	}
+}
+
+// open begins the Retry of c with what was seen before it became one, if there is space.
+// The gravest verdicts have space of their own.
+func (l *listing) open(c *call, r func() *request, earlierReplies int32) *Retry {
+	h := c.history
+	if h.listed != nil {
+		return h.listed
+	}
+	limit := maxListed
+	switch {
+	case h.verdict == Harmful:
+		limit *= 3
+	case c.differs, h.verdict == Suspect:
+		limit *= 2
+	}
 	if len(l.retried) >= limit {
 		l.unlisted = true
-		return
+		return nil
 	}
-	client := toServer.from.Addr()
-	c.retry = &Retry{
-		Request: Request{Name: c.proc.Name, XID: xid, Server: toServer.to},
-		Calls:   []Message{l.firstCopy(c, client)}, Replies: []Message{},
+	h.listed = &Retry{Request: l.request(c, r()), Calls: []Message{l.firstCopy(c)}, Replies: []Message{}}
+	if earlierReplies > 0 {
+		h.listed.Replies = append(h.listed.Replies, l.firstReply(c))
 	}
-	if c.replies > 0 {
-		c.retry.Replies = append(c.retry.Replies, l.firstReply(c, client))
-	}
-	l.retried = append(l.retried, c.retry)
+	l.retried = append(l.retried, c)
+	return h.listed
 }
 
-// room reports whether list may grow. The first sign of a second run always may.
-func (l *listing) room(list []Message, vital bool) bool {
+// mayGrow reports whether list may take another message. A vital one always may.
+func (l *listing) mayGrow(list []Message, vital bool) bool {
 	if !vital && (len(list) >= maxPerRetry || l.messages >= maxMessages) {
 		return false
 	}
@@ -59,82 +97,139 @@ func (l *listing) room(list []Message, vital bool) bool {
 	return true
 }
 
-func (l *listing) addCopy(c *call, msg *message, h *wire.Call) {
-	if c.retry == nil {
-		l.open(c, msg.route, h.XID, maxListed)
+func (l *listing) addCopy(c *call, msg *message, r *request) {
+	retry := l.open(c, func() *request { return r }, c.replies)
+	if retry != nil && l.mayGrow(retry.Calls, false) {
+		retry.Calls = append(retry.Calls, l.message(msg.sighting, msg.route, r.xid))
 	}
-	if r := c.retry; r != nil {
-		r.Copies, r.Answers = int(c.copies), int(c.replies)
-		if len(r.Calls) == 1 && r.Arguments == nil {
-			r.Arguments = l.arguments(c.proc, h)
-		}
-		if l.room(r.Calls, false) {
-			r.Calls = append(r.Calls, l.message(msg.sighting, msg.tcp, msg.from))
-		}
-	}
+	l.showCall(msg, r, true)
 }
 
-func (l *listing) addReply(c *call, msg *message, h *wire.Reply, differs bool) {
-	if c.retry == nil && differs {
-		l.open(c, msg.reverse(), h.XID, 2*maxListed)
+func (l *listing) addReply(c *call, msg *message, r *response, hash uint64, differs bool) {
+	if l.each == nil && c.history == nil && !c.proc.needsCheck() {
+		return
 	}
-	if r := c.retry; r != nil {
-		r.Copies, r.Answers = int(c.copies), int(c.replies)
-		if l.room(r.Replies, differs && !r.RepliesDiffer) {
-			m := l.reply(c, l.message(msg.sighting, msg.tcp, msg.to), h)
-			m.Differs = differs
-			r.Replies = append(r.Replies, m)
+	m := l.message(msg.sighting, msg.reverse(), r.header.XID)
+	m.Differs = differs
+	m.hash = hash
+	if l.each != nil || c.proc.needsCheck() {
+		whole := m
+		whole.describe(c.proc, r, true)
+		if c.proc.needsCheck() {
+			l.noteMisfit(c.proc, "results", m, whole.Misfit)
 		}
-		r.RepliesDiffer = r.RepliesDiffer || differs
+		l.showReply(c, whole, time.Duration(msg.at-c.sent.at))
 	}
+	if c.history == nil {
+		return
+	}
+	retry := l.open(c, func() *request { return recall(c, l.journal.get(c.args)) }, c.replies-1)
+	if retry == nil {
+		return
+	}
+	firstSign := differs && !retry.RepliesDiffer || c.history.verdict == Harmful && retry.Verdict != Harmful
+	if l.mayGrow(retry.Replies, firstSign) {
+		l.addResponse(&m, c.proc, r)
+		retry.Replies = append(retry.Replies, m)
+	}
+	retry.RepliesDiffer = c.differs
+	retry.Verdict = c.history.verdict
 }
 
-func (l *listing) addPossible(earlier, later *call, msg *message, h *wire.Call) {
+func (l *listing) addPossible(earlier, later *call, r *request) {
+	if earlier.hidden {
+		return
+	}
 	if len(l.possible) >= maxListed {
 		l.unlisted = true
 		return
 	}
-	request := Request{later.proc.Name, h.XID, msg.to, l.arguments(later.proc, h)}
-	l.possible = append(l.possible, possible{request, msg.from.Addr(), [2]*call{earlier, later}})
+	l.possible = append(l.possible, possible{l.request(later, r), [2]*call{earlier, later}})
+}
+
+func (l *listing) offerSlow(c *call, latency time.Duration) {
+	at := len(l.slowest)
+	for at > 0 && latency > l.slowest[at-1].latency {
+		at--
+	}
+	if at < maxSlowest {
+		l.slowest = slices.Insert(l.slowest, at, slow{c, latency, bytes.Clone(l.journal.get(c.args))})
+		l.slowest = l.slowest[:min(len(l.slowest), maxSlowest)]
+	}
 }
 
 func (l *listing) fill(report *Report) {
-	report.Retried = append([]*Retry{}, l.retried...)
-	slices.SortStableFunc(report.Retried, func(a, b *Retry) int { return cmp.Compare(a.Calls[0].Frame, b.Calls[0].Frame) })
-	report.Possible = make([]PossibleRetry, len(l.possible))
-	for i, p := range l.possible {
-		r := PossibleRetry{Request: p.Request, Replies: []Message{}}
-		for _, c := range p.calls {
-			r.Calls = append(r.Calls, l.firstCopy(c, p.client))
-			if c.replies > 0 {
-				r.Replies = append(r.Replies, l.firstReply(c, p.client))
-			}
-		}
-		if len(r.Replies) == 2 && p.calls[0].reply.differsFrom(&p.calls[1].reply) {
-			r.RepliesDiffer, r.Replies[1].Differs = true, true
-		}
-		report.Possible[i] = r
+	slices.SortStableFunc(l.retried, func(a, b *call) int { return cmp.Compare(a.sent.order, b.sent.order) })
+	report.Retried = []*Retry{}
+	for _, c := range l.retried {
+		report.Retried = append(report.Retried, c.finishRetry())
+	}
+	report.Possible = []PossibleRetry{}
+	for _, p := range l.possible {
+		report.Possible = append(report.Possible, l.finishPossible(p))
+	}
+	report.Slowest = []SlowCall{}
+	for _, s := range l.slowest {
+		c := s.call
+		request := Request{c.proc.Name, c.xid, c.path.server, recall(c, s.args).details(true)}
+		report.Slowest = append(report.Slowest, SlowCall{request, s.latency.Microseconds(), int(c.copies), l.firstCopy(c)})
 	}
 }
 
-func (l *listing) showCall(proc *procedure, msg *message, h *wire.Call) {
-	if l.every != nil {
-		m := l.message(msg.sighting, msg.tcp, msg.from)
-		l.show(m, ">", msg.to, h.XID, "call  "+proc.Name.String()+argumentsText(decodeArguments(proc, h))+detail(m))
+func (c *call) finishRetry() *Retry {
+	r := c.history.listed
+	r.Copies = int(c.copies)
+	r.Answers = int(c.replies)
+	r.Verdict = c.history.verdict
+	causes := c.history.causes()
+	if len(causes) > 1 {
+		r.Cause = causes[1]
+	}
+	for i := range min(len(causes), len(r.Calls)) {
+		r.Calls[i].Cause = causes[i]
+	}
+	return r
+}
+
+func (l *listing) finishPossible(p possible) PossibleRetry {
+	r := PossibleRetry{Request: p.Request, Replies: []Message{}}
+	for _, c := range p.calls {
+		r.Calls = append(r.Calls, l.firstCopy(c))
+		if c.replies > 0 {
+			r.Replies = append(r.Replies, l.firstReply(c))
+		}
+	}
+	if len(r.Replies) == 2 && p.calls[0].reply.differsFrom(&p.calls[1].reply) {
+		r.RepliesDiffer = true
+		r.Replies[1].Differs = true
+	}
+	return r
+}
+
+func (l *listing) showCall(msg *message, r *request, again bool) {
+	if l.each == nil {
+		return
+	}
+	d := r.details(true)
+	line := &Line{
+		Type: "call", Message: l.message(msg.sighting, msg.route, r.xid), Name: &r.proc.Name, Retransmission: again,
+		Operations: d.Operations, Names: d.Names, Slot: d.Slot, Encrypted: d.Encrypted, Arguments: d.Arguments,
+	}
+	line.Misfit = d.Misfit
+	l.each(line)
+}
+
+func (l *listing) showReply(c *call, m Message, latency time.Duration) {
+	if l.each != nil {
+		micros := max(0, latency.Microseconds())
+		l.each(&Line{Type: "reply", Message: m, Name: &c.proc.Name, Encrypted: c.encrypted(), Latency: &micros, CallFrame: int(c.sent.frame)})
 	}
 }
 
-func (l *listing) showReply(c *call, msg *message, h *wire.Reply) {
-	if l.every != nil {
-		m, name := l.message(msg.sighting, msg.tcp, msg.to), "(no call)"
+func (l *listing) showOrphan(msg *message, h *wire.Reply) {
+	if l.each != nil {
+		m := l.message(msg.sighting, msg.reverse(), h.XID)
 		m.Status = status(h)
-		if c != nil {
-			m.Result, name = decodeResult(c, h), c.proc.Name.String()
-		}
-		l.show(m, "<", msg.from, h.XID, "reply "+name+detail(m))
+		l.each(&Line{Type: "reply", Message: m})
 	}
-}
-
-func (l *listing) show(m Message, arrow string, server netip.AddrPort, xid uint32, text string) {
-	fmt.Fprintf(l.every, "%6d %10.6f %s %s %s %s 0x%08x %s\n", m.Frame, m.Time, m.Transport, m.Client, arrow, server, xid, text)
 }

@@ -1,47 +1,84 @@
 package trace
 
 import (
+	"cmp"
 	"hash/maphash"
 	"net/netip"
+	"time"
 
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
 	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
+// keyedArguments is how many bytes of arguments go into the key of a call. With
+// no more than that, a copy that has a hole further on still finds its twin.
+const keyedArguments = 256
+
 // A call is a distinct call, over all its copies. Several hundred thousand
-// are kept, so it holds hashes where it could hold addresses and bytes.
+// are kept, so it holds hashes where it could hold bytes.
 type call struct {
 	flow    uint64 // both endpoints and the XID of its first copy
-	content uint64 // what a retry keeps: all but the client's port and the transport
+	content uint64 // what a retry keeps
+	rest    uint64 // the arguments that content leaves out
 	sent    sighting
-	port    uint16
-	tcp     bool
-	cut     bool
-	service uint8
+	args    excerpt
+	xid     uint32
 	copies  int32
 	replies int32
+	port    uint16
+	wrapping
+	effect  wellknown.Effect
+	tcp     bool
+	cut     bool
+	slotted bool
+	hidden  bool // by the filter
 	differs bool
-	reply   firstReply
+	reply   answer // the first
 	proc    *procedure
-	retry   *Retry
-	rival   *call // an unanswered call whose XID this one took over
+	path    *path
+	history *history // nil until it is retried
+	rival   *call    // an unanswered call whose XID this one took over
 }
 
-type firstReply struct {
+// An answer is what is remembered of a reply.
+type answer struct {
 	sighting
-	hash uint64
-	kept int64 // its place in the replyLog
-	size int32
-	port uint16 // the client's
-	cut  bool
+	hash    uint64
+	kept    excerpt
+	size    int32
+	port    uint16 // the client's
+	cut     bool
+	outcome wellknown.Outcome
 }
 
 // A matcher pairs calls with their copies and replies, and counts them.
 type matcher struct {
-	seed   maphash.Seed
-	window window
-	procs  procedures
-	list   listing
-	report *Report
+	seed     maphash.Seed
+	window   window
+	filter   Filter
+	procs    procedures
+	clients  clients
+	timeline timeline
+	list     listing
+	report   *Report
+	request  request // the call in hand
+}
+
+func newMatcher(report *Report, options Options) matcher {
+	options.Spec = cmp.Or(options.Spec, new(idl.Spec))
+	report.Verdicts = map[Verdict]int{}
+	report.Causes = map[Cause]int{}
+	return matcher{
+		seed:    maphash.MakeSeed(),
+		window:  newWindow(cmp.Or(options.Window, DefaultWindow)),
+		filter:  options.Filter,
+		procs:   procedures{options: options, rows: map[oncrpc.Proc]*procedure{}},
+		clients: clients{seed: maphash.MakeSeed(), rows: map[netip.Addr]*tally{}, paths: map[ends]*path{}},
+		list:    listing{each: options.Each, describer: describer{comments: comments{numbers: map[string]comment{}}}},
+		report:  report,
+	}
 }
 
 func (m *matcher) flow(r route, xid uint32) uint64 {
@@ -72,57 +109,94 @@ func (m *matcher) add(msg *message) bool {
 	return false
 }
 
-func (m *matcher) addCall(msg *message, h *wire.Call) {
-	type content struct {
-		client     netip.Addr
-		server     netip.AddrPort
-		xid        uint32
-		proc       procedureID
-		user, args uint64
+// keys returns the hashes by which a call is known. A call in a slot is the same call
+// whatever its XID, and whichever hosts it goes between.
+func (m *matcher) keys(r *request, on *path, cred wire.Auth) (content, rest uint64) {
+	var key struct {
+		slot             wellknown.Slot
+		path, user, args uint64
+		proc             oncrpc.Proc
+		xid              uint32
 	}
-	id, service := procedureID{h.Program, h.Version, h.Procedure}, gssService(h.Cred)
-	args, _ := unwrap(h.Args, service)
-	key := maphash.Comparable(m.seed, content{
-		msg.from.Addr(), msg.to, h.XID, id, maphash.Bytes(m.seed, user(h.Cred)), maphash.Bytes(m.seed, args),
-	})
-	flow, proc := m.flow(msg.route, h.XID), m.procs.get(id)
-	m.report.Calls++
-	proc.calls++
-	m.list.showCall(proc, msg, h)
+	split := min(len(r.Essence), keyedArguments)
+	key.slot = r.Slot
+	key.proc = r.id
+	key.args = maphash.Bytes(m.seed, r.Essence[:split])
+	if r.Slot.Kind == 0 {
+		key.path = on.hash
+		key.user = maphash.Bytes(m.seed, user(cred))
+		key.xid = r.xid
+	}
+	return maphash.Comparable(m.seed, key), maphash.Bytes(m.seed, r.Essence[split:])
+}
+
+func (m *matcher) addCall(msg *message, h *wire.Call) {
+	r := &m.request
+	r.read(h, msg.cut, &m.procs)
+	on := m.clients.path(ends{msg.from.Addr(), msg.to})
+	flow := m.flow(msg.route, r.xid)
+	content, rest := m.keys(r, on, h.Cred)
+	alike := func(c *call) bool { return c != nil && c.content == content && (c.rest == rest || c.cut || msg.cut) }
 
 	previous := m.window.byFlow[flow]
-	if previous != nil && (previous.content == key || previous.proc == proc && (previous.cut || msg.cut)) {
-		m.addCopy(previous, msg, h)
+	if alike(previous) || previous != nil && previous.proc == r.proc && (previous.cut || msg.cut) {
+		m.addCopy(previous, msg, on)
 		return
 	}
+	twin := m.window.byContent[content]
+	if !alike(twin) || twin.xid == r.xid && twin.path.server != msg.to { // the next leg of a call through a proxy
+		twin = nil
+	}
 	// A connection that was open all along is more likely another client's than a redial.
-	twin := m.window.byContent[key]
-	if twin != nil && (twin.flow == flow || twin.tcp && msg.tcp && msg.opened > twin.sent.frame) {
+	if twin != nil && (twin.slotted || twin.flow == flow || twin.tcp && msg.tcp && msg.opened > twin.sent.order) {
 		m.window.remember(flow, twin, msg.at)
-		m.addCopy(twin, msg, h)
+		m.addCopy(twin, msg, on)
 		return
 	}
 
 	c := &call{
-		flow: flow, content: key, sent: msg.sighting, port: msg.from.Port(), tcp: msg.tcp,
-		cut: msg.cut, service: service, copies: 1, proc: proc,
+		flow: flow, content: content, rest: rest, sent: msg.sighting, xid: r.xid, copies: 1, port: msg.from.Port(),
+		wrapping: r.wrapping, effect: r.Effect, tcp: msg.tcp, cut: msg.cut, slotted: r.Slot.Kind != 0, proc: r.proc, path: on,
 	}
 	if previous != nil && previous.replies == 0 {
 		c.rival, previous.rival = previous, nil
 	}
 	m.window.remember(flow, c, msg.at)
+	c.hidden = !m.filter.passesCall(msg, r, m.list.began)
+	if c.hidden {
+		return
+	}
+	m.report.Calls++
 	m.report.Unanswered++
-	proc.unanswered++
+	c.proc.addCall()
+	m.clients.row(on).addCall()
+	m.timeline.at(msg.at).calls++
+	m.list.addCall(c, msg, r)
 	if twin != nil {
-		m.list.addPossible(twin, c, msg, h)
+		m.list.addPossible(twin, c, r)
 	}
 }
 
-func (m *matcher) addCopy(c *call, msg *message, h *wire.Call) {
+func (m *matcher) addCopy(c *call, msg *message, on *path) {
 	c.copies++
+	if c.hidden {
+		return
+	}
+	m.report.Calls++
 	m.report.Retransmissions++
-	c.proc.retransmissions++
-	m.list.addCopy(c, msg, h)
+	c.proc.addCopy()
+	m.clients.row(on).addCopy()
+	m.timeline.at(msg.at).retries++
+	m.historyOf(c).addCopy(msg, m.list.comments.says(msg.comment, oncrpc.Replayed), m.list.comments.says(msg.comment, oncrpc.Dropped))
+	c.history.judge(c, m.report)
+	m.list.addCopy(c, msg, &m.request)
+}
+
+func (m *matcher) historyOf(c *call) *history {
+	if c.history == nil {
+		c.history = newHistory(c, &m.list.comments)
+	}
+	return c.history
 }
 
 func (m *matcher) addReply(msg *message, h *wire.Reply, plausible bool) bool {
@@ -130,36 +204,84 @@ func (m *matcher) addReply(msg *message, h *wire.Reply, plausible bool) bool {
 	if c == nil && !plausible {
 		return false
 	}
-	m.report.Replies++
 	if c != nil && c.rival != nil && c.replies >= c.copies {
 		c, c.rival = c.rival, nil
 	}
-	m.list.showReply(c, msg, h)
-	if c == nil {
+	switch {
+	case c == nil && m.filter.passesOrphan(msg, m.list.began):
+		m.report.Replies++
 		m.report.Orphans++
-		return true
-	}
-
-	// The verifier is left out: it may change with each transmission.
-	results, _ := unwrap(h.Results, c.service)
-	hash := maphash.Bytes(m.seed, results) ^ maphash.Comparable(m.seed, [...]uint32{h.Status, h.Low, h.High, h.Auth})
-	reply := firstReply{sighting: msg.sighting, hash: hash, size: int32(len(msg.bytes)), port: msg.to.Port(), cut: msg.cut}
-	if c.replies++; c.replies == 1 {
-		reply.kept = m.list.replies.keep(msg.bytes)
-		c.reply = reply
-		m.report.Unanswered--
-		c.proc.answered(msg.at - c.sent.at)
-	}
-	differs := c.reply.differsFrom(&reply)
-	m.list.addReply(c, msg, h, differs)
-	if differs && !c.differs {
-		c.differs = true
-		m.report.Differing++
+		m.list.showOrphan(msg, h)
+	case c != nil && c.hidden:
+		c.replies++
+	case c != nil:
+		m.addAnswer(c, msg, h)
 	}
 	return true
 }
 
-// differsFrom is false where a snap length leaves it in doubt.
-func (r *firstReply) differsFrom(other *firstReply) bool {
-	return r.hash != other.hash && (r.size == other.size || !r.cut && !other.cut)
+func (m *matcher) addAnswer(c *call, msg *message, h *wire.Reply) {
+	r := readResponse(c, h, msg.cut)
+	// The verifier is left out: it may change with each transmission.
+	hash := maphash.Bytes(m.seed, r.Essence) ^ maphash.Comparable(m.seed, [...]uint32{h.Status, h.Low, h.High, h.Auth})
+	a := answer{sighting: msg.sighting, hash: hash, size: int32(len(msg.bytes)), port: msg.to.Port(), cut: msg.cut, outcome: r.Outcome}
+	m.report.Replies++
+	if r.Outcome != wellknown.Succeeded {
+		c.proc.addFailure(r.failure())
+	}
+	if c.replies == 0 {
+		a.kept = m.list.journal.keep(msg.bytes, maxDecoded)
+		c.reply = a
+		m.addLatency(c, max(0, time.Duration(msg.at-c.sent.at)))
+	}
+	differs := c.reply.differsFrom(&a)
+	if differs {
+		m.historyOf(c)
+	}
+	if differs && !c.differs {
+		c.differs = true
+		m.report.Differing++
+	}
+	c.replies++
+	if c.history != nil {
+		c.history.addReply(&a)
+		c.history.judge(c, m.report)
+	}
+	if c.replies == c.copies { // nothing went missing, so this is how long the server takes
+		latency := time.Duration(c.reply.at - c.sent.at)
+		c.proc.usual.add(latency)
+		c.path.usual.add(latency)
+	}
+	m.list.addReply(c, msg, &r, hash, differs)
+}
+
+func (m *matcher) addLatency(c *call, latency time.Duration) {
+	m.report.Unanswered--
+	c.proc.addLatency(latency, c.copies)
+	m.clients.row(c.path).addLatency(latency, c.copies)
+	m.timeline.at(c.sent.at).addLatency(latency)
+	m.list.offerSlow(c, latency)
+}
+
+// differsFrom is false where a hole or a snap length leaves it in doubt.
+func (a *answer) differsFrom(other *answer) bool {
+	if a.size == other.size || !a.cut && !other.cut {
+		return a.hash != other.hash
+	}
+	// The shorter shows no status if it seems a success, unless it is whole.
+	shorter, longer := a, other
+	if a.size > other.size {
+		shorter, longer = other, a
+	}
+	return !shorter.cut || shorter.outcome != wellknown.Succeeded && shorter.outcome != longer.outcome
+}
+
+func (m *matcher) fill(report *Report) {
+	report.Harmful = report.Verdicts[Harmful]
+	report.Procedures = m.procs.table()
+	report.Clients = m.clients.table()
+	report.timeline = m.timeline
+	report.began = m.list.began
+	report.filtered = m.filter.hid
+	m.list.fill(report)
 }

@@ -194,10 +194,10 @@ func TestSpecNamesAndDecodes(t *testing.T) {
 	s.exchange(hostA, 7, args, string(words(5)))
 	s.exchange(hostA, 7, args, string(words(10)))
 	var text strings.Builder
-	read(t, s.pcap(), Options{Spec: spec, Messages: &text}).WriteText(&text)
+	read(t, s.pcap(), Options{Spec: spec, Each: func(l *Line) { fmt.Fprintln(&text, l) }}).WriteText(&text, true)
 	lines := strings.Split(text.String(), "\n")
 	for _, want := range []string{
-		`     4   0.003000 udp 192.0.2.1:800 < 192.0.2.9:2049 0x00000007 reply TALLY v1 ADD  10`,
+		`     4   0.003000 udp 192.0.2.1:800 < 192.0.2.9:2049 0x00000007 reply TALLY v1 ADD  10  (differs)  3ms`,
 		`  frame 2  0.001000  reply to  udp 192.0.2.1:800  5`,
 		`  frame 4  0.003000  reply to  udp 192.0.2.1:800  10  (differs)`,
 	} {
@@ -210,22 +210,22 @@ func TestSpecNamesAndDecodes(t *testing.T) {
 	}
 }
 
-func TestReplyLogForgetsWhatItOverwrites(t *testing.T) {
-	var log replyLog
-	var places []int64
+func TestJournalForgetsWhatItOverwrites(t *testing.T) {
+	var log journal
+	var places []excerpt
 	const size = 3001
-	for i := range 3 * replyLogSize / size {
-		places = append(places, log.keep(slices.Repeat([]byte{byte(i)}, size)))
+	for i := range 3 * journalSize / size {
+		places = append(places, log.keep(slices.Repeat([]byte{byte(i)}, size), size))
 	}
 	kept := 0
 	for i, place := range places {
-		if b := log.get(place, size); b != nil {
+		if b := log.get(place); b != nil {
 			if kept++; b[0] != byte(i) || b[size-1] != byte(i) {
 				t.Fatalf("reply %d came back as %d...%d", i, b[0], b[size-1])
 			}
 		}
 	}
-	if kept != replyLogSize/size {
-		t.Errorf("kept %d replies, want %d", kept, replyLogSize/size)
+	if kept != journalSize/size {
+		t.Errorf("kept %d replies, want %d", kept, journalSize/size)
 	}
 }

@@ -11,7 +11,7 @@ import (
 type message struct {
 	route
 	sighting
-	opened int // the first frame of its connection
+	opened int64 // the first frame of its connection
 	bytes  []byte
 	cut    bool // by a snap length, or for want of memory
 }
@@ -71,17 +71,33 @@ func gssService(cred wire.Auth) uint8 {
 	return cred.Body[15]
 }
 
-// unwrap returns the arguments or results in body, or false if they are
+// gssControl names a call that manages a context, and returns "" for any other.
+func gssControl(cred wire.Auth) string {
+	if cred.Flavor != rpcsecGSS || len(cred.Body) < 8 {
+		return ""
+	}
+	switch binary.BigEndian.Uint32(cred.Body[4:]) {
+	case 1:
+		return "RPCSEC_GSS_INIT"
+	case 2:
+		return "RPCSEC_GSS_CONTINUE_INIT"
+	case 3:
+		return "RPCSEC_GSS_DESTROY"
+	}
+	return ""
+}
+
+// unwrap returns the arguments or results in body, or nil if they are
 // encrypted. The wrapping holds a number that changes with each retry.
-func unwrap(body []byte, service uint8) ([]byte, bool) {
-	if service == gssIntegrity && len(body) >= 8 {
+func unwrap(body []byte, service uint8) []byte {
+	switch {
+	case service == gssIntegrity && len(body) >= 8:
 		end := min(4+int64(binary.BigEndian.Uint32(body)), int64(len(body)))
-		return body[8:max(8, end)], true
+		return body[8:max(8, end)]
+	case service == gssIntegrity, service == gssPrivacy:
+		return nil
 	}
-	if service == gssPrivacy {
-		return nil, false
-	}
-	return body, true
+	return body
 }
 
 var acceptStatuses = [...]string{"SUCCESS", "PROG_UNAVAIL", "PROG_MISMATCH", "PROC_UNAVAIL", "GARBAGE_ARGS", "SYSTEM_ERR"}

@@ -1,7 +1,9 @@
 package trace
 
 import (
-	"net"
+	"encoding/binary"
+	"hash/maphash"
+	"math"
 	"net/netip"
 
 	"github.com/gopacket/gopacket"
@@ -18,8 +20,10 @@ func (r route) reverse() route { return route{r.to, r.from, r.tcp} }
 
 // A sighting is where in the capture something was seen.
 type sighting struct {
-	frame   int   // counted from 1, as Wireshark does
-	at      int64 // Unix nanoseconds
+	order   int64  // among the frames of all files
+	at      int64  // Unix nanoseconds
+	frame   uint32 // in its file, counted from 1 as Wireshark does
+	file    uint16
 	comment comment
 }
 
@@ -54,7 +58,7 @@ func firstLayer(f *frame) (gopacket.LayerType, bool) {
 	return 0, false
 }
 
-// A cooked header has room for 8 bytes of address. It may state a longer one,
+// A cooked header has space for 8 bytes of address. It may state a longer one,
 // as on InfiniBand, and gopacket would then refuse the frame.
 func clampAddressLength(header []byte, at int) {
 	if at < len(header) {
@@ -76,10 +80,12 @@ type peeler struct {
 	udp       layers.UDP
 	tcp       layers.TCP
 	fragments fragments
+	echoes    echoes
 }
 
 func newPeeler() *peeler {
 	d := &peeler{layers: gopacket.DecodingLayerSparse(nil)}
+	d.echoes.seed = maphash.MakeSeed()
 	for _, l := range []gopacket.DecodingLayer{
 		&d.ethernet, new(layers.Dot1Q), new(layers.LinuxSLL), &d.cooked2, new(layers.Loopback),
 		&d.ip4, &d.ip6, new(layers.IPv6ExtensionSkipper), &d.fragment6, &d.udp, &d.tcp,
@@ -89,17 +95,27 @@ func newPeeler() *peeler {
 	return d
 }
 
-// peel fills in p, whose sighting is set, and reports whether data holds UDP
-// or TCP. It is a loop of its own, not a DecodingLayerParser, so that it can
-// go on inside a datagram that fragments have completed.
-func (d *peeler) peel(next gopacket.LayerType, data []byte, p *packet) bool {
-	var src, dst net.IP
-	for {
+// peel fills in p, whose sighting is set, and reports whether f holds UDP or TCP
+// that was not seen before. It is a loop of its own, not a DecodingLayerParser,
+// so that it can go on inside a datagram that fragments have completed.
+func (d *peeler) peel(next gopacket.LayerType, f *frame, p *packet) bool {
+	var ip ipPacket
+	var linkHeader []byte
+	echo := func() bool { return d.echoes.has(&ip, f, linkHeader, p.file) }
+	fragmented := false // then each fragment was checked for an echo
+	for data := f.data; ; {
 		layer, ok := d.layers.Decoder(next)
-		if !ok || layer.DecodeFromBytes(data, gopacket.NilDecodeFeedback) != nil {
+		if !ok {
 			return false
 		}
-		current := next
+		current, raw := next, data
+		if current == layers.LayerTypeIPv4 && len(raw) > math.MaxUint16 && binary.BigEndian.Uint16(raw[2:]) == 0 {
+			data = raw[:math.MaxUint16] // or gopacket's length would wrap
+		}
+		err := layer.DecodeFromBytes(data, gopacket.NilDecodeFeedback)
+		if err != nil && !(current == layers.LayerTypeIPv6 && len(raw) > ipv6HeaderSize && d.ip6.Length == 0) {
+			return false
+		}
 		next, data = layer.NextLayerType(), layer.LayerPayload()
 		switch current {
 		case layers.LayerTypeEthernet:
@@ -109,41 +125,88 @@ func (d *peeler) peel(next gopacket.LayerType, data []byte, p *packet) bool {
 		case layers.LayerTypeLinuxSLL2: // gopacket looks no further on some devices, such as GRE tunnels
 			next = d.cooked2.ProtocolType.LayerType()
 		case layers.LayerTypeIPv4:
-			ip := &d.ip4
-			src, dst = ip.SrcIP, ip.DstIP
-			p.missing = max(0, int(ip.Length)-len(ip.Contents)-len(data))
+			linkHeader = before(f.data, raw)
+			data, p.missing = d.payload4(raw, f)
+			ip = ipPacket{raw[12:20], uint32(d.ip4.Id), d.ip4.FragOffset, d.ip4.Protocol, data}
 			if next == gopacket.LayerTypeFragment {
-				next = ip.Protocol.LayerType()
-				if ip.FragOffset > 0 || p.missing == 0 { // a first fragment that is cut is all there will be
-					data = d.fragments.add4(ip, p)
+				if echo() {
+					return false
 				}
+				next = ip.protocol.LayerType()
+				if ip.offset > 0 || p.missing == 0 { // a first fragment that is cut is all there will be
+					data = d.fragments.add4(&d.ip4, p)
+				}
+				fragmented = true
 			}
 		case layers.LayerTypeIPv6:
-			ip := &d.ip6
-			src, dst = ip.SrcIP, ip.DstIP
-			present := len(data)
-			if ip.HopByHop != nil {
-				present += ip.HopByHop.ActualLength
-			}
-			p.missing = max(0, int(ip.Length)-present)
+			linkHeader = before(f.data, raw)
+			data, p.missing = d.payload6(raw, f)
+			ip = ipPacket{hosts: raw[8:40], payload: data}
 		case layers.LayerTypeIPv6Fragment:
-			next = d.fragment6.NextHeader.LayerType()
-			if d.fragment6.FragmentOffset > 0 || p.missing == 0 {
-				data = d.fragments.add6(&d.ip6, &d.fragment6, p)
+			fragment := &d.fragment6
+			ip = ipPacket{ip.hosts, fragment.Identification, fragment.FragmentOffset, fragment.NextHeader, data}
+			if echo() {
+				return false
 			}
+			next = ip.protocol.LayerType()
+			if ip.offset > 0 || p.missing == 0 {
+				data = d.fragments.add6(&d.ip6, fragment, p)
+			}
+			fragmented = true
 		case layers.LayerTypeUDP:
-			p.route = route{addrPort(src, uint16(d.udp.SrcPort)), addrPort(dst, uint16(d.udp.DstPort)), false}
+			p.route = ip.route(uint16(d.udp.SrcPort), uint16(d.udp.DstPort), false)
 			p.header, p.payload = nil, data
-			return true
+			ip.protocol, ip.payload = layers.IPProtocolUDP, raw
+			return fragmented || !echo()
 		case layers.LayerTypeTCP:
-			p.route = route{addrPort(src, uint16(d.tcp.SrcPort)), addrPort(dst, uint16(d.tcp.DstPort)), true}
+			p.route = ip.route(uint16(d.tcp.SrcPort), uint16(d.tcp.DstPort), true)
 			p.header, p.payload = &d.tcp, data
-			return true
+			ip.protocol, ip.payload = layers.IPProtocolTCP, raw
+			// Sequence numbers deal with echoes, but a SYN that came late would open a connection.
+			return fragmented || !d.tcp.SYN || !echo()
 		}
 	}
 }
 
-func addrPort(ip net.IP, port uint16) netip.AddrPort {
+const ipv6HeaderSize = 40
+
+// payload4 and payload6 return what follows the IP header that was just decoded, and
+// how much of it is cut off. A length of 0 is left by segmentation offload, and
+// stands for the rest of the frame, which may be over 64 KiB.
+func (d *peeler) payload4(raw []byte, f *frame) (payload []byte, missing int) {
+	ip := &d.ip4
+	if binary.BigEndian.Uint16(raw[2:]) == 0 {
+		return raw[len(ip.Contents):], f.missing
+	}
+	return ip.Payload, max(0, int(ip.Length)-len(ip.Contents)-len(ip.Payload))
+}
+
+func (d *peeler) payload6(raw []byte, f *frame) (payload []byte, missing int) {
+	ip, options := &d.ip6, 0
+	if ip.HopByHop != nil {
+		options = ip.HopByHop.ActualLength
+	}
+	if ip.Length == 0 {
+		return raw[ipv6HeaderSize+options:], f.missing
+	}
+	return ip.Payload, max(0, int(ip.Length)-options-len(ip.Payload))
+}
+
+// before returns the bytes of a frame that precede part, or nil if fragments have made part.
+func before(frame, part []byte) []byte {
+	at := cap(frame) - cap(part)
+	if at < 0 || at >= len(frame) || &frame[at] != &part[0] {
+		return nil
+	}
+	return frame[:at]
+}
+
+func (ip *ipPacket) route(from, to uint16, tcp bool) route {
+	half := len(ip.hosts) / 2
+	return route{addrPort(ip.hosts[:half], from), addrPort(ip.hosts[half:], to), tcp}
+}
+
+func addrPort(ip []byte, port uint16) netip.AddrPort {
 	addr, _ := netip.AddrFromSlice(ip)
 	return netip.AddrPortFrom(addr, port)
 }

@@ -4,46 +4,48 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
-
-	"github.com/HdrHistogram/hdrhistogram-go"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 const (
 	maxProcedures = 256 // rows in the table; the rest share one
-	maxLatency    = time.Hour
-)
+	maxStatuses   = 128 // that a row counts by name
 
-type procedureID struct{ program, version, procedure uint32 }
+	othersName = "(others)"
+)
 
 // A procedure gathers one row of the table.
 type procedure struct {
 	Name
-	spec                               *idl.Procedure // nil if unknown
-	calls, retransmissions, unanswered int
-	latency                            *hdrhistogram.Histogram // in microseconds
-	slowest                            int64
+	tally
+	failures map[string]int
+	usual    recent
+
+	spec     *idl.Procedure // nil if unknown
+	rules    wellknown.Rules
+	declared wellknown.Effect // by the user, or 0
+	checked  int              // messages that were tried against spec
+	misfit   bool             // one of them did not fit
 }
 
 type procedures struct {
-	spec  *idl.Spec
-	rows  map[procedureID]*procedure
-	other *procedure
+	options Options
+	rows    map[oncrpc.Proc]*procedure
+	other   *procedure
 }
 
-func (t *procedures) get(id procedureID) *procedure {
+func (t *procedures) get(id oncrpc.Proc) *procedure {
 	p := t.rows[id]
 	switch {
 	case p != nil:
 	case len(t.rows) < maxProcedures:
-		p = new(procedure)
-		p.Name, p.spec = t.lookUp(id)
+		p = t.lookUp(id)
 		t.rows[id] = p
 	case t.other == nil:
-		t.other = &procedure{Name: Name{ProgramName: "(others)"}}
+		t.other = &procedure{Name: Name{ProgramName: othersName}, rules: wellknown.Lookup(0, 0, 1)}
 		fallthrough
 	default:
 		p = t.other
@@ -51,37 +53,54 @@ func (t *procedures) get(id procedureID) *procedure {
 	return p
 }
 
-func (t *procedures) lookUp(id procedureID) (Name, *idl.Procedure) {
-	name := Name{
-		Program: id.program, Version: id.version, Procedure: id.procedure,
-		ProgramName:   wellknown.Program(id.program),
-		ProcedureName: wellknown.Procedure(id.program, id.version, id.procedure),
+func (t *procedures) lookUp(id oncrpc.Proc) *procedure {
+	p := &procedure{rules: wellknown.Lookup(id.Program, id.Version, id.Procedure)}
+	p.Name = Name{
+		Program: id.Program, Version: id.Version, Procedure: id.Procedure,
+		ProgramName:   wellknown.Program(id.Program),
+		ProcedureName: wellknown.Procedure(id.Program, id.Version, id.Procedure),
 	}
-	for _, program := range t.spec.Programs {
-		if program.Number != id.program {
-			continue
+	for _, program := range t.options.Spec.Programs {
+		if program.Number == id.Program {
+			p.useSpec(program)
 		}
-		name.ProgramName = program.Name
-		for _, version := range program.Versions {
-			for _, p := range version.Procedures {
-				if version.Number == id.version && p.Number == id.procedure {
-					name.ProcedureName = p.Name
-					return name, p
-				}
+	}
+	switch {
+	case slices.ContainsFunc(t.options.Changes, p.isProcedure):
+		p.declared = wellknown.Changes
+	case slices.ContainsFunc(t.options.Reads, p.isProcedure):
+		p.declared = wellknown.Reads
+	}
+	return p
+}
+
+func (p *procedure) useSpec(program *idl.Program) {
+	p.ProgramName = program.Name
+	for _, version := range program.Versions {
+		for _, defined := range version.Procedures {
+			if version.Number == p.Version && defined.Number == p.Procedure {
+				p.ProcedureName = defined.Name
+				p.spec = defined
 			}
 		}
 	}
-	return name, nil
 }
 
-func (p *procedure) answered(nanoseconds int64) {
-	if p.latency == nil {
-		p.latency = hdrhistogram.New(1, maxLatency.Microseconds(), 2)
+// unused returns the declared procedures that no call was to, which may be misspelt.
+func (t *procedures) unused() []string {
+	return slices.DeleteFunc(slices.Concat(t.options.Reads, t.options.Changes), func(name string) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(t.rows)), func(p *procedure) bool { return p.isProcedure(name) })
+	})
+}
+
+func (p *procedure) addFailure(status string) {
+	if p.failures == nil {
+		p.failures = map[string]int{}
 	}
-	micros := max(time.Duration(nanoseconds), 0).Microseconds()
-	p.latency.RecordValue(min(micros, maxLatency.Microseconds()))
-	p.slowest = max(p.slowest, micros)
-	p.unanswered--
+	if p.failures[status] == 0 && len(p.failures) >= maxStatuses {
+		status = othersName
+	}
+	p.failures[status]++
 }
 
 func (t *procedures) table() []Row {
@@ -91,12 +110,10 @@ func (t *procedures) table() []Row {
 	if t.other != nil {
 		all = append(all, t.other)
 	}
-	rows := make([]Row, len(all))
-	for i, p := range all {
-		rows[i] = Row{Name: p.Name, Calls: p.calls, Retransmissions: p.retransmissions, Unanswered: p.unanswered}
-		if p.latency != nil {
-			at := func(percent float64) int64 { return min(p.latency.ValueAtPercentile(percent), p.slowest) }
-			rows[i].Latency = &Latency{P50: at(50), P90: at(90), P99: at(99), Max: p.slowest}
+	rows := []Row{}
+	for _, p := range all {
+		if p.calls > 0 { // or the filter hid them
+			rows = append(rows, Row{Name: p.Name, Numbers: p.numbers(), Failures: p.failures})
 		}
 	}
 	return rows

@@ -22,6 +22,7 @@ type records struct {
 	aligned  bool
 	tail     []byte   // while searching: bytes in which a record may yet begin
 	latest   sighting // of the newest frame in the unfinished record
+	unwanted int      // bytes still to come of a record that was counted at its first hole
 	stray    int
 }
 
@@ -32,9 +33,12 @@ func newRecords(c *connection, r route) records {
 func (r *records) held() int { return cap(r.splitter.Buffered()) + cap(r.tail) }
 
 func (r *records) write(data []byte, seen sighting) {
-	if seen.frame > r.latest.frame {
+	if seen.order > r.latest.order {
 		r.latest = seen
 	}
+	passed := min(r.unwanted, len(data))
+	r.unwanted -= passed
+	data = data[passed:]
 	start := len(r.tail) // where the segment begins in data, or -1
 	t := r.conn.table
 	if start > 0 {
@@ -79,6 +83,24 @@ func (r *records) emit(record []byte, cut bool) bool {
 	return ok
 }
 
+// skip moves past size bytes that the capture lacks, and counts the message that they
+// interrupt. If its mark says where it ends, the next is found without a search.
+func (r *records) skip(size int) {
+	rest := r.splitter.Longest() - len(r.splitter.Buffered())
+	endIsKnown := r.splitter.Longest() < maxRecord
+	switch {
+	case size == 0 && len(r.splitter.Buffered()) < callHeadSize: // there is nothing to count yet
+	case r.aligned && endIsKnown && size <= rest:
+		r.emit(r.splitter.Buffered(), true)
+		r.splitter.Reset()
+		r.unwanted = rest - size
+	case size > 0 && size <= r.unwanted:
+		r.unwanted -= size
+	default:
+		r.cut()
+	}
+}
+
 // cut ends the message in hand here, and reports whether enough of it shows to count it.
 func (r *records) cut() (counted bool) {
 	if r.aligned {
@@ -93,7 +115,7 @@ func (r *records) cut() (counted bool) {
 // lose drops the message in hand and searches for the next.
 func (r *records) lose() {
 	r.splitter.Reset()
-	r.aligned, r.tail = false, nil
+	r.aligned, r.tail, r.unwanted = false, nil, 0
 }
 
 // search returns where the first record in data begins or, failing that, from

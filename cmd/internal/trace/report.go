@@ -14,12 +14,23 @@ type Report struct {
 	Unanswered      int `json:"unanswered"`      // distinct calls with no reply
 	Orphans         int `json:"orphans"`         // replies with no call
 	Gaps            int `json:"gaps"`            // holes in RPC streams
+	Harmful         int `json:"harmful"`         // distinct calls that change something, ran again, and answered differently
+	Echoes          int `json:"echoes"`          // packets that were seen again on another interface
+
+	Verdicts map[Verdict]int `json:"verdicts"` // of distinct calls
+	Causes   map[Cause]int   `json:"causes"`   // of retransmissions
 
 	Frames     int             `json:"frames"`
 	Procedures []Row           `json:"procedures"`
+	Clients    []Client        `json:"clients"`
+	Slowest    []SlowCall      `json:"slowest"`
 	Retried    []*Retry        `json:"retried"`
 	Possible   []PossibleRetry `json:"possible_retries"`
 	Warnings   []string        `json:"warnings"`
+
+	timeline timeline
+	began    int64
+	filtered bool
 }
 
 // A Name says which procedure is meant. The texts are empty where unknown.
@@ -34,10 +45,23 @@ type Name struct {
 // A Row sums up the calls of one procedure.
 type Row struct {
 	Name
+	Numbers
+	Failures map[string]int `json:"failures,omitempty"` // replies that are no success, by status
+}
+
+// A Client sums up the calls from one host.
+type Client struct {
+	Host string `json:"host"`
+	Numbers
+}
+
+// Numbers are what the rows of both tables hold.
+type Numbers struct {
 	Calls           int      `json:"calls"`
 	Retransmissions int      `json:"retransmissions"`
 	Unanswered      int      `json:"unanswered"`
 	Latency         *Latency `json:"latency_us,omitempty"`
+	Unretried       *Latency `json:"unretried_latency_us,omitempty"` // of calls answered before any retry
 }
 
 // Latency is the time in microseconds from a call's first copy to its first reply.
@@ -51,15 +75,43 @@ type Latency struct {
 // A Request is what the copies of a call have in common.
 type Request struct {
 	Name
-	XID       uint32            `json:"xid"`
-	Server    netip.AddrPort    `json:"server"`
-	Arguments []json.RawMessage `json:"arguments,omitempty"`
+	XID    uint32         `json:"xid"`
+	Server netip.AddrPort `json:"server"`
+	Details
+}
+
+// Details are what the arguments of a call show.
+type Details struct {
+	Arguments  []json.RawMessage `json:"arguments,omitempty"`
+	Operations []string          `json:"operations,omitempty"`
+	Names      []string          `json:"names,omitempty"` // of files, or keys
+	Slot       *Slot             `json:"slot,omitempty"`
+	Encrypted  bool              `json:"encrypted,omitempty"`
+	Misfit     string            `json:"misfit,omitempty"` // where the arguments do not fit the spec
+}
+
+// A Slot is the identity that a session or a clerk gives to a call.
+type Slot struct {
+	Kind     string `json:"kind"`
+	Session  string `json:"session"` // in hexadecimal
+	Number   uint32 `json:"number"`
+	Sequence uint64 `json:"sequence"`
+}
+
+// A SlowCall is one of the calls that waited longest for a reply.
+type SlowCall struct {
+	Request
+	Latency int64   `json:"latency_us"`
+	Copies  int     `json:"copies"`
+	Call    Message `json:"call"` // the first copy
 }
 
 // A Retry is a call that was sent more than once, or got replies that differ.
 // Its lists may be shorter than its counts.
 type Retry struct {
 	Request
+	Verdict       Verdict   `json:"verdict"`
+	Cause         Cause     `json:"cause,omitempty"` // of the first retransmission
 	Copies        int       `json:"copies"`
 	Answers       int       `json:"answers"`
 	RepliesDiffer bool      `json:"replies_differ"`
@@ -78,12 +130,37 @@ type PossibleRetry struct {
 
 // A Message is one copy of a call, or one reply.
 type Message struct {
-	Frame     int             `json:"frame"`
-	Time      float64         `json:"time"` // seconds since the first frame
-	Transport string          `json:"transport"`
-	Client    netip.AddrPort  `json:"client"`
-	Comment   string          `json:"comment,omitempty"` // the packet's, in a pcapng file
-	Status    string          `json:"status,omitempty"`
-	Result    json.RawMessage `json:"result,omitempty"`
-	Differs   bool            `json:"differs,omitempty"` // from the first reply
+	File          string          `json:"file,omitempty"` // if there are several
+	Frame         int             `json:"frame"`
+	Time          float64         `json:"time"` // seconds since the first frame
+	Transport     string          `json:"transport"`
+	Client        netip.AddrPort  `json:"client"`
+	Server        netip.AddrPort  `json:"server"`
+	XID           uint32          `json:"xid"`
+	Comment       string          `json:"comment,omitempty"` // the packet's, in a pcapng file
+	Cause         Cause           `json:"cause,omitempty"`   // of a retransmission
+	Status        string          `json:"status,omitempty"`  // RPC's
+	ProgramStatus string          `json:"program_status,omitempty"`
+	Result        json.RawMessage `json:"result,omitempty"`
+	Misfit        string          `json:"misfit,omitempty"`  // where the message does not fit the spec
+	Differs       bool            `json:"differs,omitempty"` // from the first reply
+
+	order   int64
+	refused bool
+	hash    uint64 // of a reply, as it is compared
+}
+
+// A Line is a message by itself. Its JSON form is that of `hapax trace --messages --json`.
+type Line struct {
+	Type string `json:"type"` // "call" or "reply"
+	Message
+	*Name                            // nil in a reply with no call
+	Arguments      []json.RawMessage `json:"arguments,omitempty"`
+	Operations     []string          `json:"operations,omitempty"`
+	Names          []string          `json:"names,omitempty"`
+	Slot           *Slot             `json:"slot,omitempty"`
+	Encrypted      bool              `json:"encrypted,omitempty"`
+	Retransmission bool              `json:"retransmission,omitempty"`
+	CallFrame      int               `json:"call_frame,omitempty"` // of the first copy of a reply's call
+	Latency        *int64            `json:"latency_us,omitempty"` // of a reply, since that copy
 }

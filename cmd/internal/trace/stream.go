@@ -70,7 +70,8 @@ func (s *stream) add(p *packet) {
 	}
 	if s.started && size > 0 && ahead(seg.seq, s.next) < -maxWindow {
 		s.finish()
-		s.hole()
+		s.gaps++
+		s.records.cut()
 		s.started = false
 	}
 	if !s.started && (h.SYN || size > 0) {
@@ -102,10 +103,14 @@ func (s *stream) sentUpTo(seq uint32) bool {
 // acknowledged gives up on the holes before ack: the receiver has those bytes,
 // so they will not be sent again. That can wait until the receiver has
 // something to say, in case the capture merely has packets out of order.
+// If nothing has come from beyond the hole, only the message in hand is given up.
 func (s *stream) acknowledged(ack uint32, answering bool) {
 	if s.sentUpTo(ack) && answering {
 		for len(s.early) > 0 && ahead(ack, s.early[0].seq) >= 0 {
 			s.skipHole()
+		}
+		if ahead(ack, s.next) > 1 { // a FIN takes up one number
+			s.records.skip(0)
 		}
 	}
 }
@@ -137,8 +142,7 @@ func (s *stream) pass(seg segment) {
 		s.records.write(seg.data[seen:], seg.sighting)
 	}
 	if seg.missing > 0 {
-		s.records.cut()
-		s.gaps++
+		s.hole(min(seg.missing, size-seen))
 	}
 }
 
@@ -155,14 +159,14 @@ func (s *stream) drain() {
 }
 
 func (s *stream) skipHole() {
-	s.hole()
+	s.hole(ahead(s.early[0].seq, s.next))
 	s.next = s.early[0].seq
 	s.drain()
 }
 
-func (s *stream) hole() {
+func (s *stream) hole(size int) {
 	s.gaps++
-	s.records.lose()
+	s.records.skip(size)
 }
 
 // finish passes on all that is waiting.
@@ -172,7 +176,7 @@ func (s *stream) finish() {
 		s.skipHole()
 	}
 	if s.started && ahead(s.end, s.next) > 1 { // a FIN takes up one number
-		s.hole()
+		s.hole(ahead(s.end, s.next))
 	}
 }
 

@@ -2,7 +2,6 @@ package trace
 
 import (
 	"bytes"
-	"io"
 	"net/netip"
 	"slices"
 	"strings"
@@ -52,8 +51,8 @@ func TestStreams(t *testing.T) {
 		"a hole in a message, and the next in mid-segment": {play: func(s *scene, c, srv *end) {
 			c.send(callOf(1, large), callOf(2, large), callOf(3, ""))
 			s.packets = slices.Delete(s.packets, 4, 5)
-			srv.send(replyOf(2, ""), replyOf(3, ""))
-		}, want: counts{calls: 2, replies: 2, gaps: 1}},
+			srv.send(replyOf(1, ""), replyOf(2, ""), replyOf(3, ""))
+		}, want: counts{calls: 3, replies: 3, gaps: 1}},
 		"a hole in the replies": {play: func(s *scene, c, srv *end) {
 			c.send(callOf(1, ""), callOf(2, ""))
 			srv.send(replyOf(1, large), replyOf(2, large))
@@ -155,7 +154,7 @@ func TestSnapLength(t *testing.T) {
 // feed gives t the packets of s, and empties s.
 func (s *scene) feed(t *tracer) {
 	for _, p := range s.packets {
-		t.add(&frame{data: p, link: layers.LinkTypeRaw})
+		t.add(&frame{data: p, link: layers.LinkTypeRaw}, sighting{})
 	}
 	s.packets = nil
 }
@@ -166,7 +165,7 @@ func hostNumber(i int) netip.AddrPort {
 
 func TestLargeMessagesPastTheMemoryLimitAreStillCounted(t *testing.T) {
 	var s scene
-	tracer := newTracer(new(source), Options{})
+	tracer := newTracer(nil, Options{})
 	var clients []*end
 	for i := range 2 * maxHeld >> 20 {
 		c, _ := s.connect(hostNumber(i), server, 1)
@@ -182,14 +181,12 @@ func TestLargeMessagesPastTheMemoryLimitAreStillCounted(t *testing.T) {
 		c.peer.send(replyOf(1, ""))
 	}
 	s.feed(tracer)
-	tracer.conns.closeAll()
-	tracer.report.Warnings = tracer.warnings(io.EOF)
-	expect(t, &tracer.report, counts{calls: len(clients), replies: len(clients)}, "read only the start")
+	expect(t, tracer.finish(), counts{calls: len(clients), replies: len(clients)}, "read only the start")
 }
 
 func TestWhatIsHeldIsBounded(t *testing.T) {
 	var s scene
-	tracer := newTracer(new(source), Options{})
+	tracer := newTracer(nil, Options{})
 	filler := bytes.Repeat([]byte("x"), 60_000)
 	for i := range 1000 {
 		c, _ := s.connect(hostNumber(i), server, 1)

@@ -3,140 +3,228 @@ package trace
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"time"
+)
 
-	"github.com/hapax-rpc/hapax/cmd/internal/terminal"
+// What the short report shows, so that it fits a screen.
+const (
+	shortRetries    = 5
+	shortProcedures = 5
+	shortClients    = 3
+	shortSlowest    = 3
+	shortCall       = 48 // characters
+	shortReply      = 28
+	longValue       = 300
 )
 
 // WriteText writes the report, less its warnings, for people to read.
-func (r *Report) WriteText(w io.Writer) error {
+// Unless all is set, it shows only the first few rows of each table.
+func (r *Report) WriteText(w io.Writer, all bool) error {
 	out := bufio.NewWriter(w)
+	for _, sentence := range r.summary() {
+		fmt.Fprintln(out, sentence)
+	}
 	if r.Calls+r.Replies == 0 {
-		fmt.Fprintf(out, "No RPC messages in %s.\n", count(r.Frames, "frame"))
 		return out.Flush()
 	}
-	r.writeTable(out)
-	for _, retry := range r.Retried {
-		verdict := "replies equal"
-		switch {
-		case retry.RepliesDiffer:
-			verdict = "REPLIES DIFFER"
-		case retry.Answers == 0:
-			verdict = "no reply"
-		case retry.Answers == 1:
-			verdict = "one reply"
+	retried, procedures, clients, slowest := r.gravest(), r.Procedures, r.slowestClients(), r.Slowest
+	if !all {
+		retried = first(retried, shortRetries)
+		procedures = pick(procedures, shortProcedures, func(a, b Row) int {
+			return cmp.Or(cmp.Compare(b.Retransmissions, a.Retransmissions), cmp.Compare(b.Calls, a.Calls))
+		})
+		clients = withMostRetried(clients, shortClients)
+		slowest = first(slowest, shortSlowest)
+		writeTable(out, retryTable(retried))
+	}
+	writeTable(out, procedureTable(procedures))
+	writeTable(out, clientTable(clients))
+	writeTable(out, slowTable(slowest))
+	if all {
+		r.writeRetries(out)
+	}
+	fmt.Fprintf(out, "\n%s\n", r.totals())
+	if !all && len(r.Retried)+len(r.Possible)+len(r.Procedures)-len(procedures)+len(r.Clients)-len(clients) > 0 {
+		fmt.Fprintf(out, "--all lists %s, %s and %s in full.\n",
+			count(len(r.Retried)+len(r.Possible), "retried call"), count(len(r.Procedures), "procedure"), count(len(r.Clients), "client"))
+	}
+	return out.Flush()
+}
+
+func first[T any](list []T, n int) []T { return list[:min(len(list), n)] }
+
+// pick returns the n rows that sort first, in the order in which they stood.
+func pick(rows []Row, n int, compare func(a, b Row) int) []Row {
+	best := first(slices.SortedStableFunc(slices.Values(rows), compare), n)
+	return slices.DeleteFunc(slices.Clone(rows), func(row Row) bool {
+		return !slices.ContainsFunc(best, func(b Row) bool { return b.Name == row.Name })
+	})
+}
+
+func (r *Report) gravest() []*Retry {
+	return slices.SortedStableFunc(slices.Values(r.Retried), func(a, b *Retry) int {
+		return cmp.Compare(slices.Index(verdicts, a.Verdict), slices.Index(verdicts, b.Verdict))
+	})
+}
+
+// slowestClients goes by the calls that were not retried, so that a lossy client does not pass for a slow one.
+func (r *Report) slowestClients() []Client {
+	median := func(c Client) int64 { return cmp.Or(c.Unretried, c.Latency, new(Latency)).P50 }
+	return slices.SortedStableFunc(slices.Values(r.Clients), func(a, b Client) int { return cmp.Compare(median(b), median(a)) })
+}
+
+func mostRetried(clients []Client) Client {
+	return slices.MaxFunc(clients, func(a, b Client) int { return cmp.Compare(a.Retransmissions, b.Retransmissions) })
+}
+
+// withMostRetried returns the first n clients, with the one that retried most in the last place if need be.
+func withMostRetried(clients []Client, n int) []Client {
+	if len(clients) <= n {
+		return clients
+	}
+	most := mostRetried(clients)
+	if slices.Contains(clients[:n], most) {
+		return clients[:n]
+	}
+	return append(clients[:n-1:n-1], most)
+}
+
+// A table is rows of cells under a row of headings. The terminal and the page show the same ones.
+type table [][]string
+
+func writeTable(out io.Writer, t table) {
+	if len(t) == 1 {
+		return
+	}
+	fmt.Fprintln(out)
+	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range t {
+		fmt.Fprintln(columns, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+	}
+	columns.Flush()
+}
+
+func retryTable(retried []*Retry) table {
+	t := table{{"VERDICT", "FRAME", "CLIENT", "CALL", "CAUSE", "REPLIES"}}
+	for _, r := range retried {
+		t = append(t, []string{
+			r.Verdict.label(), r.Calls[0].frameCell(), r.Calls[0].Client.Addr().String(),
+			shorten(r.brief(), shortCall), cmp.Or(r.Cause.label(), "-"), r.briefReplies(),
+		})
+	}
+	return t
+}
+
+var numberHeadings = []string{"CALLS", "RETRANS", "UNANSWERED", "P50", "P90", "P99", "MAX"}
+
+func (n Numbers) cells() []string {
+	cells := []string{fmt.Sprint(n.Calls), fmt.Sprint(n.Retransmissions), fmt.Sprint(n.Unanswered)}
+	if l := n.Latency; l != nil {
+		return append(cells, micros(l.P50), micros(l.P90), micros(l.P99), micros(l.Max))
+	}
+	return append(cells, "-", "-", "-", "-")
+}
+
+func procedureTable(rows []Row) table {
+	t := table{slices.Concat([]string{"PROGRAM", "VERSION", "PROCEDURE"}, numberHeadings, []string{"FAILED"})}
+	for _, row := range rows {
+		name := []string{row.program(), fmt.Sprint(row.Version), cmp.Or(row.ProcedureName, fmt.Sprint(row.Procedure))}
+		t = append(t, slices.Concat(name, row.cells(), []string{failureCell(row.Failures)}))
+	}
+	return t
+}
+
+// failureCell names the commonest status.
+func failureCell(failures map[string]int) string {
+	if len(failures) == 0 {
+		return "0"
+	}
+	statuses := byCount(failures)
+	cell := fmt.Sprint(failures[statuses[0]], " ", statuses[0])
+	others := 0
+	for _, status := range statuses[1:] {
+		others += failures[status]
+	}
+	if others > 0 {
+		cell += fmt.Sprintf(", %d other", others)
+	}
+	return cell
+}
+
+func byCount[K ~string](counts map[K]int) []K {
+	return slices.SortedFunc(maps.Keys(counts), func(a, b K) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+}
+
+func clientTable(clients []Client) table {
+	t := table{slices.Concat([]string{"CLIENT"}, numberHeadings, []string{"P50 UNRETRIED"})}
+	for _, c := range clients {
+		unretried := "-"
+		if c.Unretried != nil {
+			unretried = micros(c.Unretried.P50)
 		}
-		fmt.Fprintf(out, "\n%s: sent %s, %s\n", retry.Request, count(retry.Copies, "time"), verdict)
-		writeMessages(out, retry.Calls, retry.Replies)
+		t = append(t, slices.Concat([]string{c.Host}, c.cells(), []string{unretried}))
+	}
+	return t
+}
+
+func slowTable(calls []SlowCall) table {
+	t := table{{"SLOWEST", "FRAME", "CLIENT", "SENT", "CALL"}}
+	for _, s := range calls {
+		t = append(t, []string{micros(s.Latency), s.Call.frameCell(), s.Call.Client.Addr().String(), times(s.Copies), shorten(s.brief(), shortCall)})
+	}
+	return t
+}
+
+func (r *Report) writeRetries(out io.Writer) {
+	for _, retry := range r.gravest() {
+		fmt.Fprintf(out, "\n%s: sent %s, %s\n", retry.Request, count(retry.Copies, "time"), retry.conclusion())
+		writeMessages(out, retry.Request, retry.Calls, retry.Replies)
 		if more := retry.Copies + retry.Answers - len(retry.Calls) - len(retry.Replies); more > 0 {
 			fmt.Fprintf(out, "  and %d more\n", more)
 		}
 	}
 	for _, p := range r.Possible {
 		fmt.Fprintf(out, "\n%s: possible retry from another port, not counted\n", p.Request)
-		writeMessages(out, p.Calls, p.Replies)
+		writeMessages(out, p.Request, p.Calls, p.Replies)
 	}
-	fmt.Fprintf(out, "\ncalls %d, replies %d, retransmissions %d, differing %d, unanswered %d, orphans %d, gaps %d\n",
-		r.Calls, r.Replies, r.Retransmissions, r.Differing, r.Unanswered, r.Orphans, r.Gaps)
-	if r.Differing > 0 {
-		fmt.Fprintln(out, "Replies that differ are the sign that a call ran twice.")
-	}
-	if r.Retransmissions > 0 {
-		fmt.Fprintln(out, "Equal replies prove nothing: a call that runs twice may answer the same both times.")
-	}
-	return out.Flush()
 }
 
-func (r *Report) writeTable(out io.Writer) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "PROGRAM\tVERSION\tPROCEDURE\tCALLS\tRETRANS\tUNANSWERED\tP50\tP90\tP99\tMAX")
-	for _, row := range r.Procedures {
-		latency := "-\t-\t-\t-"
-		if l := row.Latency; l != nil {
-			latency = strings.Join([]string{micros(l.P50), micros(l.P90), micros(l.P99), micros(l.Max)}, "\t")
-		}
-		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%d\t%d\t%s\n", row.program(), row.Version,
-			cmp.Or(row.ProcedureName, fmt.Sprint(row.Procedure)), row.Calls, row.Retransmissions, row.Unanswered, latency)
-	}
-	table.Flush()
+// A step is a message among the others of its call.
+type step struct {
+	Message
+	isReply bool
 }
 
-func writeMessages(out io.Writer, calls, replies []Message) {
-	type line struct {
-		Message
-		kind string
-	}
-	var lines []line
+func inOrder(calls, replies []Message) (steps []step) {
 	for _, m := range calls {
-		lines = append(lines, line{m, "call from"})
+		steps = append(steps, step{m, false})
 	}
 	for _, m := range replies {
-		lines = append(lines, line{m, "reply to "})
+		steps = append(steps, step{m, true})
 	}
-	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.Frame, b.Frame) })
-	width := len(fmt.Sprint(lines[len(lines)-1].Frame))
-	for _, l := range lines {
-		fmt.Fprintf(out, "  frame %*d  %.6f  %s %s %s%s\n", width, l.Frame, l.Time, l.kind, l.Transport, l.Client, detail(l.Message))
-	}
+	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.order, b.order) })
+	return steps
 }
 
-// detail returns what is known of m beyond its place, after a space.
-func detail(m Message) (text string) {
-	if outcome := cmp.Or(string(m.Result), m.Status); outcome != "" {
-		text += "  " + shorten(outcome)
+func writeMessages(out io.Writer, request Request, calls, replies []Message) {
+	steps := inOrder(calls, replies)
+	width := 0
+	for _, s := range steps {
+		width = max(width, len(s.frameCell()))
 	}
-	if m.Differs {
-		text += "  (differs)"
+	for _, s := range steps {
+		kind, other := "call from", ""
+		if s.isReply {
+			kind = "reply to "
+		}
+		if s.XID != request.XID || s.Server != request.Server {
+			other = fmt.Sprintf(", xid 0x%08x at %s", s.XID, s.Server)
+		}
+		fmt.Fprintf(out, "  frame %*s  %.6f  %s %s %s%s%s\n", width, s.frameCell(), s.Time, kind, s.Transport, s.Client, other, s.detail())
 	}
-	if m.Comment != "" {
-		text += "  [" + terminal.Safe(m.Comment) + "]"
-	}
-	return text
-}
-
-func argumentsText(args []json.RawMessage) (text string) {
-	for _, arg := range args {
-		text += " " + shorten(string(arg))
-	}
-	return text
-}
-
-// shorten keeps a decoded value to a few lines; the JSON report has all of it.
-func shorten(text string) string {
-	if short := fmt.Sprintf("%.300s", text); short != text {
-		return short + "..."
-	}
-	return text
-}
-
-func (n Name) program() string { return cmp.Or(n.ProgramName, fmt.Sprint(n.Program)) }
-
-func (n Name) String() string {
-	return fmt.Sprintf("%s v%d %s", n.program(), n.Version, cmp.Or(n.ProcedureName, fmt.Sprint("procedure ", n.Procedure)))
-}
-
-func (r Request) String() string {
-	return fmt.Sprintf("%s%s, xid 0x%08x to %s", r.Name, argumentsText(r.Arguments), r.XID, r.Server)
-}
-
-// micros writes a latency with about three digits.
-func micros(n int64) string {
-	unit := time.Microsecond
-	for rest := n; rest >= 1000; rest /= 10 {
-		unit *= 10
-	}
-	return (time.Duration(n) * time.Microsecond).Round(unit).String()
-}
-
-func count[T int | uint64](n T, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

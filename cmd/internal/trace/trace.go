@@ -1,16 +1,20 @@
-// Package trace reads a packet capture and tells which RPC calls were retried,
-// and which of those got replies that differ.
+// Package trace reads packet captures and tells which RPC calls were retried,
+// why, and whether that did harm.
 //
-// It reads in one pass, and everything that it keeps has a limit. Frames go
-// from a source through a peeler, and on TCP through a stream and its records,
-// to the matcher, which counts them and feeds the listing.
+// It reads in one pass, and everything that it keeps has a limit. A frame goes this way:
+//
+//  1. source.go reads it, and merge.go orders the frames of several files.
+//  2. packet.go takes its headers off, and echoes.go drops it if it was seen before.
+//  3. On TCP, stream.go orders segments and records.go cuts them into messages.
+//  4. request.go reads a message, through RPCSEC_GSS and the envelope of package once.
+//  5. matcher.go pairs it with the other messages of its call, and tally.go counts it.
+//  6. If the call was retried, history.go judges it and listing.go notes its details.
 package trace
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"io"
 	"time"
 
@@ -22,11 +26,17 @@ import (
 // retryHorizon is how late a retry is commonly sent. A shorter memory gets a warning.
 const retryHorizon = 2 * time.Minute
 
+// MaxFiles is how many files can be read as one capture.
+const MaxFiles = 1000
+
 // Options adjust Read. The zero value works.
 type Options struct {
-	Spec     *idl.Spec // names and decodes its programs
-	Window   int       // calls remembered; 0 means DefaultWindow
-	Messages io.Writer // if not nil, gets a line for each message
+	Spec    *idl.Spec // names and decodes its programs
+	Window  int       // calls remembered; 0 means DefaultWindow
+	Filter  Filter
+	Reads   []string    // procedures that change nothing, by name or number
+	Changes []string    // procedures that change something
+	Each    func(*Line) // if not nil, gets each message
 }
 
 // MemoryTarget returns how large the heap need ever be, for the garbage
@@ -36,63 +46,85 @@ func (o Options) MemoryTarget() int64 {
 	return fixed + perCall*min(int64(cmp.Or(o.Window, DefaultWindow)), 1<<40)
 }
 
-type tracer struct {
-	report Report
-	source *source
-	peeler *peeler
-	conns  connections
-	calls  matcher
+// A File is a pcap or pcapng file, which may be compressed. Its name is for messages.
+type File struct {
+	Name string
+	io.Reader
+}
 
-	cut, foreign int // frames cut by a snap length, and of an unknown link type
+type tracer struct {
+	report  Report
+	sources []*source
+	peeler  *peeler
+	conns   connections
+	calls   matcher
+
+	packets      int
+	cut, foreign int // packets cut by a snap length, and of an unknown link type
 	foreignLink  layers.LinkType
 }
 
-// Read reads a pcap or pcapng file, which may be gzipped. If it breaks off
-// after its header, the report covers what came before and has a warning.
+// Read reads one capture. If it breaks off after its header, the report covers
+// what came before and has a warning.
 func Read(r io.Reader, options Options) (*Report, error) {
-	source, err := openSource(r)
-	if err != nil {
-		return nil, err
-	}
-	t := newTracer(source, options)
-	var f frame
-	for err = source.next(&f); err == nil; err = source.next(&f) {
-		t.add(&f)
-		if source.pcap != nil && t.foreign > 0 { // all its frames are of one type
-			break
-		}
-	}
-	if t.foreign > 0 && t.foreign == t.report.Frames {
-		return nil, fmt.Errorf("%s is not supported; use Ethernet, Linux cooked, loopback or raw IP", linkName(t.foreignLink))
-	}
-	t.conns.closeAll()
-	t.report.Gaps = t.conns.gaps
-	t.report.Procedures = t.calls.procs.table()
-	t.calls.list.fill(&t.report)
-	t.report.Warnings = t.warnings(err)
-	report := t.report // a copy, which does not keep the tracer alive
-	return &report, nil
+	return ReadFiles([]File{{Reader: r}}, options)
 }
 
-func newTracer(source *source, options Options) *tracer {
-	t := &tracer{source: source, peeler: newPeeler()}
-	t.calls = matcher{
-		seed:   maphash.MakeSeed(),
-		window: newWindow(cmp.Or(options.Window, DefaultWindow)),
-		procs:  procedures{spec: cmp.Or(options.Spec, new(idl.Spec)), rows: map[procedureID]*procedure{}},
-		list:   listing{every: options.Messages, describer: describer{comments: comments{numbers: map[string]comment{}}}},
-		report: &t.report,
+// ReadFiles is like Read, and reads the files as one capture, in order of time.
+func ReadFiles(files []File, options Options) (*Report, error) {
+	sources := make([]*source, len(files))
+	for i, file := range files {
+		s, err := openSource(file.Reader)
+		if err == nil && s.pcap != nil {
+			err = checkLink(s.pcap.LinkType())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s%w", prefix(file.Name), err)
+		}
+		s.name, s.index = file.Name, uint16(i)
+		sources[i] = s
+	}
+	t := newTracer(sources, options)
+	for s := range merged(sources) {
+		t.add(&s.frame, sighting{frame: uint32(s.frames), file: s.index})
+	}
+	if t.foreign > 0 && t.foreign == t.packets {
+		return nil, fmt.Errorf("%s%w", prefix(files[0].Name), checkLink(t.foreignLink))
+	}
+	return t.finish(), nil
+}
+
+func prefix(name string) string {
+	if name == "" {
+		return ""
+	}
+	return name + ": "
+}
+
+func newTracer(sources []*source, options Options) *tracer {
+	t := &tracer{sources: sources, peeler: newPeeler()}
+	t.calls = newMatcher(&t.report, options)
+	t.peeler.fragments.giveUp = t.calls.addDatagram
+	if len(sources) > 1 {
+		for _, s := range sources {
+			t.calls.list.files = append(t.calls.list.files, s.name)
+		}
 	}
 	t.conns = connections{calls: &t.calls, streams: map[route]*stream{}}
 	return t
 }
 
-func (t *tracer) add(f *frame) {
-	at := f.Timestamp.UnixNano()
-	if t.report.Frames++; t.report.Frames == 1 {
-		t.calls.list.began = at
+func (t *tracer) add(f *frame, seen sighting) {
+	t.report.Frames++
+	list := &t.calls.list
+	if list.began == 0 && (t.packets == 0 || f.at > int64(24*time.Hour)) { // a made-up capture may begin at 0
+		list.began = f.at
 	}
-	if f.CaptureLength < f.Length {
+	if f.data == nil {
+		return
+	}
+	t.packets++
+	if f.missing > 0 {
 		t.cut++
 	}
 	first, known := firstLayer(f)
@@ -101,15 +133,37 @@ func (t *tracer) add(f *frame) {
 		t.foreignLink = f.link
 		return
 	}
-	p := packet{sighting: sighting{t.report.Frames, at, t.calls.list.comments.number(f.comment)}}
+	seen.order = int64(t.report.Frames)
+	seen.at = f.at
+	seen.comment = list.comments.number(f.comment)
+	p := packet{sighting: seen}
 	switch {
-	case !t.peeler.peel(first, f.data, &p):
+	case !t.peeler.peel(first, f, &p):
 	case p.tcp:
 		t.conns.add(&p)
 	default:
 		t.conns.settle()
+		t.peeler.fragments.makeWayFor(&p)
 		t.calls.addDatagram(&p)
 	}
+}
+
+func (t *tracer) finish() *Report {
+	t.conns.closeAll()
+	t.peeler.fragments.abandonAll()
+	report := t.report // a copy, which does not keep the tracer alive
+	report.Gaps = t.conns.gaps
+	report.Echoes = t.peeler.echoes.count
+	t.calls.fill(&report)
+	report.Warnings = t.warnings()
+	return &report
+}
+
+func checkLink(link layers.LinkType) error {
+	if _, known := firstLayer(&frame{link: link}); !known {
+		return fmt.Errorf("%s is not supported; use Ethernet, Linux cooked, loopback or raw IP", linkName(link))
+	}
+	return nil
 }
 
 func linkName(link layers.LinkType) string {
@@ -119,21 +173,28 @@ func linkName(link layers.LinkType) string {
 	return fmt.Sprintf("link type %d", link)
 }
 
-// warnings says in what ways the report may fall short. Reading ended with end.
-func (t *tracer) warnings(end error) []string {
+// warnings says in what ways the report may fall short.
+func (t *tracer) warnings() []string {
 	list := []string{}
 	warn := func(needed bool, format string, args ...any) {
 		if needed {
 			list = append(list, fmt.Sprintf(format, args...))
 		}
 	}
-	truncated, window := errors.Is(end, io.ErrUnexpectedEOF), &t.calls.window
-	warn(truncated, "the capture is truncated: it ends in the middle of a packet, after frame %d", t.report.Frames)
-	warn(!truncated && end != io.EOF, "the capture cannot be read past frame %d: %v", t.report.Frames, end)
+	for _, s := range t.sources {
+		name := "the capture"
+		if len(t.sources) > 1 {
+			name = s.name
+		}
+		truncated := errors.Is(s.end, io.ErrUnexpectedEOF)
+		warn(truncated, "%s is truncated: it ends in the middle of a packet, after frame %d", name, s.frames)
+		warn(!truncated && s.end != io.EOF, "%s cannot be read past frame %d: %v", name, s.frames, s.end)
+		warn(s.dropped() > 0, "%s says that it left out %s", name, count(s.dropped(), "packet"))
+	}
+	window := &t.calls.window
 	warn(t.cut > 0, "a snap length cut %s short; messages are counted if their headers show, and compared as far as they go", count(t.cut, "frame"))
 	warn(t.foreign > 0, "skipped %s of %s, which is not supported", count(t.foreign, "frame"), linkName(t.foreignLink))
-	warn(t.source.dropped > 0, "the capture says that it left out %s", count(t.source.dropped, "packet"))
-	warn(t.peeler.fragments.incomplete() > 0, "skipped %s with a fragment missing", count(t.peeler.fragments.incomplete(), "IP datagram"))
+	warn(t.peeler.fragments.incomplete() > 0, "a fragment is missing from %s", count(t.peeler.fragments.incomplete(), "IP datagram"))
 	warn(t.conns.stray > 0, "skipped bytes in %s: TLS, damage, or a message over %d MiB", count(t.conns.stray, "RPC stream"), maxRecord>>20)
 	warn(t.conns.squeezed > 0, "read only the start of %s, to stay within the memory limit", count(t.conns.squeezed, "message"))
 	warn(window.forgot && window.shortest < retryHorizon,
@@ -141,5 +202,9 @@ func (t *tracer) warnings(end error) []string {
 		window.recent.limit, window.shortest.Round(time.Millisecond))
 	warn(t.calls.list.unlisted, "there are too many retries to list them all; the counts are complete")
 	warn(t.calls.procs.other != nil, "the procedures after the first %d share one row", maxProcedures)
-	return list
+	warn(t.calls.clients.other != nil, "the clients after the first %d share one row", maxClients)
+	for _, name := range t.calls.procs.unused() {
+		warn(true, "no call in the capture is to a procedure named %q", name)
+	}
+	return append(list, t.calls.list.misfits...)
 }

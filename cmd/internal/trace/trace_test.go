@@ -97,7 +97,7 @@ func TestIPFragments(t *testing.T) {
 		slices.Reverse(s.packets[n:])
 		s.udp(r.from, r.to, call) // a copy only if the fragments gave the same bytes
 	}
-	expect(t, read(t, s.pcap(), Options{}), counts{calls: 4, retransmissions: 2, unanswered: 2}, "2 IP datagrams with a fragment missing")
+	expect(t, read(t, s.pcap(), Options{}), counts{calls: 6, retransmissions: 4, unanswered: 2}, "a fragment is missing from 2 IP datagrams")
 }
 
 func zipped(file []byte) []byte {
@@ -177,7 +177,7 @@ func FuzzRead(f *testing.F) {
 		f.Fatal(err)
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		r, err := Read(bytes.NewReader(file), Options{Spec: spec, Window: 4, Messages: io.Discard})
+		r, err := Read(bytes.NewReader(file), Options{Spec: spec, Window: 4, Each: func(l *Line) { _ = l.String() }})
 		if err != nil {
 			return
 		}
@@ -185,7 +185,7 @@ func FuzzRead(f *testing.F) {
 		if r.Unanswered < 0 || r.Unanswered+r.Differing > distinct || distinct-r.Unanswered > r.Replies-r.Orphans {
 			t.Errorf("impossible counts: %+v", countsOf(r))
 		}
-		if _, err := json.Marshal(r); err != nil || r.WriteText(io.Discard) != nil {
+		if _, err := json.Marshal(r); err != nil || r.WriteText(io.Discard, true) != nil || r.WriteText(io.Discard, false) != nil || r.WriteHTML(io.Discard, "") != nil {
 			t.Errorf("the report cannot be written: %v", err)
 		}
 	})
