@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/envelope"
 	"github.com/hapax-rpc/hapax/once"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
@@ -98,6 +99,55 @@ func TestStockClientIsToldWhenItsCallIsGivenUp(t *testing.T) {
 	_, err := addThrough(t, oncrpc.Dialer{NoRedial: true}, "tcp", listen(t, s.Server))
 	if !errors.Is(err, oncrpc.ErrUnanswered) || errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v, want a connection that closes", err)
+	}
+}
+
+// A blocker is a store and a handler, both of which wait until it is released.
+type blocker struct {
+	once.MemoryStore
+	entered, release chan struct{}
+}
+
+func (b *blocker) wait() error {
+	select {
+	case b.entered <- struct{}{}:
+	default:
+	}
+	<-b.release
+	return oncrpc.ErrDrop
+}
+
+func (b *blocker) ServeRPC(_ context.Context, call *oncrpc.Call) error {
+	if call.Proc.Procedure == 0 {
+		return nil
+	}
+	return b.wait()
+}
+
+func (b *blocker) Update(context.Context, once.ID, func(context.Context, *once.Record) (once.Change, error)) error {
+	return b.wait()
+}
+
+func TestWaitingCallDoesNotHoldUpAQuickServer(t *testing.T) {
+	unguarded, err := xdr.Append(nil, &envelope.OnceCallArgs{Prog: read.Program, Vers: read.Version, Proc: read.Procedure})
+	check(t, err)
+	envelope.Seal(unguarded)
+	for _, request := range []oncrpc.Request{{Proc: add}, {Proc: envelope.Proc(envelope.ONCE_CALL), Args: unguarded}} {
+		b := &blocker{entered: make(chan struct{}, 1), release: make(chan struct{})}
+		defer close(b.release)
+		server := &oncrpc.Server{Quick: true}
+		guard := once.NewGuard(server, b, once.Config{})
+		defer guard.Close()
+		guard.Handle(add.Program, add.Version, b, add.Procedure)
+		rpc := new(oncrpc.Dialer).NewClient("tcp", listen(t, server))
+		defer rpc.Close()
+
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		defer cancel()
+		request.OneWay = true
+		check(t, rpc.Do(ctx, &request))
+		<-b.entered
+		check(t, rpc.Call(ctx, oncrpc.Proc{Program: add.Program, Version: add.Version}, nil, nil))
 	}
 }
 

@@ -293,6 +293,7 @@ func TestCallsThatAreNeverSent(t *testing.T) {
 	var sessions once.Sessions
 	wantNotSent(t, errorOf(addOne(t.Context(), &sessions, lose(new(oncrpc.Request)))))
 	wantNotSent(t, sessions.Intercept(t.Context(), &oncrpc.Request{Proc: add, OneWay: true}, s.send))
+	wantNotSent(t, sessions.Intercept(t.Context(), &oncrpc.Request{Proc: add, Signer: struct{ oncrpc.Signer }{}}, s.send))
 
 	request := oncrpc.Request{Proc: add, Args: word(1)}
 	check(t, sessions.Intercept(t.Context(), &request, s.send))
@@ -370,6 +371,65 @@ func TestNoFlippedBitChangesACall(t *testing.T) {
 		}
 		r.want(bits, bits)
 	})
+}
+
+func TestResultsMustFitTheEnvelope(t *testing.T) {
+	r := &rig{t: t}
+	s := r.newServer(once.Config{})
+	var sessions once.Sessions
+	const most = 1000 - 12 - 4 // the transport's bytes, less the envelope's and the total's
+	padTo := func(n int) {
+		r.during = func(c *oncrpc.Call) error { c.Reply.FixedOpaque(make([]byte, n)); return nil }
+	}
+	padTo(most + 4)
+	wantError(t, errorOf(addOne(t.Context(), &sessions, s.send)), oncrpc.ErrSystem)
+	padTo(most)
+	var kept oncrpc.Request
+	wantTotal(t, 1)(addOne(t.Context(), &sessions, s.tap(&kept)))
+
+	// A copy on a narrower transport must not be told that the call failed.
+	narrow := newCall(1, kept.Proc, kept.Args)
+	narrow.MaxReply = 500
+	check(t, s.guard.Envelope().ServeRPC(t.Context(), narrow))
+	answer, err := envelope.DecodeAnswer(narrow.Reply.Bytes())
+	check(t, err)
+	wantStatus(t, answer, envelope.ONCE_USE_TCP)
+}
+
+func TestCallsAndCopiesRenewTheLease(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		s := r.newServer(once.Config{})
+		var kept oncrpc.Request
+		wantTotal(t, 1)(addOne(t.Context(), new(once.Sessions), s.tap(&kept)))
+		next := altered(t, kept, func(a *envelope.OnceCallArgs) { a.Seq++ })
+		for range 3 { // a call, and two copies of it
+			time.Sleep(once.DefaultLease)
+			wantStatus(t, s.deliver(next), envelope.ONCE_OK)
+		}
+		r.want(2, 2)
+	})
+}
+
+func TestRecordThatCannotBeReadRunsNothing(t *testing.T) {
+	for name, spoil := range map[string]func([]byte) []byte{
+		"later format": func(data []byte) []byte { return append(word(2), data[4:]...) },
+		"cut short":    func(data []byte) []byte { return data[:4+16] }, // which would read as number 0
+	} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			s := r.newServer(once.Config{})
+			var kept oncrpc.Request
+			wantTotal(t, 1)(addOne(t.Context(), new(once.Sessions), s.tap(&kept)))
+			args, err := envelope.DecodeCall(kept.Args)
+			check(t, err)
+			check(t, r.memory.Update(t.Context(), once.ID{Kind: once.Session, Key: args.Session}, func(_ context.Context, last *once.Record) (once.Change, error) {
+				return once.Change{Record: &once.Record{Used: last.Used, Data: spoil(last.Data)}}, nil
+			}))
+			if status := s.deliver(kept).Status; status != envelope.ONCE_RETRY {
+				t.Errorf("%s: a copy gets %v", name, status)
+			}
+			r.want(1, 1)
+		})
+	}
 }
 
 // FuzzEnvelope gives the server sealed arguments, and a stored record, of any content.

@@ -246,6 +246,13 @@ func TestFullStoreForgetsNothing(t *testing.T) {
 	}
 }
 
+func TestFailedCommitsCountTowardsNoLimit(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.lostCommits.Store(1)
+		wantTotal(t, 1)(r.newServer(once.Config{MaxRecords: 1}).stock(addCall(1)))
+	})
+}
+
 func TestRunningCallsCountTowardsMaxRecords(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.during = func(*oncrpc.Call) error { time.Sleep(time.Second); return nil }

@@ -22,4 +22,9 @@ func TestClockThatJumpsExpiresNothingEarly(t *testing.T) {
 			t.Errorf("round %d sweeps up to second %d, want %d", i, got, round.want)
 		}
 	}
+
+	h.add(time.Now().Add(time.Hour))
+	if _, ok := h.oldest(); ok {
+		t.Error("it sweeps although the clock was set back after the last round")
+	}
 }

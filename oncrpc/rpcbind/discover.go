@@ -27,7 +27,7 @@ func Discover(ctx context.Context, address string, program, version uint32) ([]E
 }
 
 // Discover asks every portmapper that hears address where a program listens. It
-// gathers the answers until ctx ends, and returns them sorted by address.
+// gathers the replies until ctx ends, and returns them sorted by address.
 //
 // The address is a broadcast or multicast one, such as "192.0.2.255" or
 // "ff02::202%eth0", and may have a port. An empty one stands for the broadcast

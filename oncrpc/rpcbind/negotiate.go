@@ -74,7 +74,7 @@ func (r request[T]) inNewest(ctx context.Context, c *Client) (result T, err erro
 }
 
 // inAny tries each version until one succeeds. The portmappers of small devices meet
-// a version that they lack with any error, with silence, or with a wrong answer.
+// a version that they lack with any error, with silence, or with a wrong reply.
 func (r request[T]) inAny(ctx context.Context, c *Client) (T, error) {
 	var none T
 	var failure error
