@@ -70,5 +70,5 @@ func (r *run) crowd(addresses []string, each int, meanwhile func(done *atomic.In
 	}
 	enough.Store(true)
 	clients.Wait()
-	r.observe("%d clients made %d calls, and %d of their writes ran more than once.", crowdSize, done.Load(), r.net.studyWorst())
+	r.observe("%d clients made %d operations, and %d of their writes ran more than once.", crowdSize, done.Load(), r.net.studyWorst())
 }

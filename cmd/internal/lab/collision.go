@@ -13,7 +13,7 @@ import (
 )
 
 var xidCollision = experiment{name: "xid-collision", title: "two clients use one XID", trials: []trial{
-	{scheme: DRC, variant: "scope-host", perform: collide(drc.ScopeHost), executed: 0,
+	{scheme: DRC, variant: "scope-host", perform: collide(drc.ScopeHost), executed: 0, cure: "default",
 		why: "With --drc-scope host the cache ignores the port. It takes B's write for a retry of A's, answers OK, and never runs it."},
 	{scheme: DRC, variant: "default", perform: collide(drc.ScopeAddress), executed: 1, linearizable: true,
 		why: "By default the port is part of the cache's key, so two clients of one host are never taken for each other."},

@@ -3,7 +3,7 @@ package lab
 import "github.com/hapax-rpc/hapax/cmd/internal/history"
 
 var exclusiveCreate = experiment{name: "exclusive-create", title: "a crash comes between a create and its retry", trials: []trial{
-	{scheme: DRC, variant: "no-verifier", executed: 1,
+	{scheme: DRC, variant: "no-verifier", executed: 1, cure: "verifier",
 		perform: contend(func(owner string) history.Op { return history.Op{Kind: history.Swap, Key: "lock", Value: owner} }),
 		why:     "A SWAP from revision 0 creates a key only if it is missing. With the cache gone, the retry trips over its own write: A holds the lock, and is told that it does not."},
 	{scheme: DRC, variant: "verifier", executed: 1, linearizable: true,

@@ -3,6 +3,7 @@ package lab
 import (
 	"slices"
 
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
 	"github.com/hapax-rpc/hapax/cmd/internal/sequence"
 )
 
@@ -17,7 +18,8 @@ const (
 // A step is a row of a diagram.
 type step struct {
 	sequence.Step
-	about string // the value of its write
+	about   string      // the value of its write
+	answers *history.Op // the operation of the history whose answer it shows, if any
 }
 
 // A diagram is a sequence diagram of what the network saw.
@@ -46,6 +48,17 @@ func (d *diagram) runAtOnce() {
 	ran := d.steps[first]
 	d.steps[first] = d.steps[second]
 	d.steps = slices.Insert(slices.Delete(d.steps, second, second+1), 1, ran)
+}
+
+// blame marks the step that shows an answer which the checker found at fault.
+func (d *diagram) blame(report history.Report) {
+	for _, part := range report.Failures() {
+		for i, s := range d.steps {
+			if s.answers != nil && part.AtFault != nil && s.answers.Client == part.AtFault.Client && s.answers.Call == part.AtFault.Call {
+				d.steps[i].Harmful = true
+			}
+		}
+	}
 }
 
 func (d diagram) lanes() []string {

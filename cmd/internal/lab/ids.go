@@ -9,10 +9,12 @@ import (
 )
 
 var ids = experiment{name: "ids", title: "ids across a crash, and across servers", trials: []trial{
-	{scheme: DRC, variant: "shards", perform: idsFromShards,
-		why: "A prefix for each server makes ids unique with no coordination. But nothing orders one server's ids against the other's."},
+	{scheme: DRC, variant: "shards", perform: idsFromShards, cure: "one-counter",
+		why: "Each server, or shard, has a prefix of its own: here 1000 or 2000. That makes ids unique with no coordination. But nothing orders one server's ids against the other's."},
+	{scheme: DRC, variant: "one-counter", perform: idsFromOneCounter, linearizable: true,
+		why: "Every id comes from one server's counter, so a later id is a higher one, whoever asks. The price is that all clients depend on that server."},
 	{scheme: DRC, variant: "crash", perform: idsAcrossCrash, linearizable: true,
-		why: "The end of a batch is on the disk before its first id is handed out. A restart skips the rest: a gap, never a repeat."},
+		why: "The server reserves ids in batches. The end of a batch is on the disk before its first id is handed out. A restart skips the rest: a gap, never a repeat."},
 }}
 
 var nextID = history.Op{Kind: history.ID}
@@ -25,6 +27,13 @@ func idsAcrossCrash(r *run) {
 	got = append(got, c.do(nextID).ID, c.do(nextID).ID)
 	r.observe("With a batch of 5 the ids were %s, then a crash, then %s.", join(got[:3], ", "), join(got[3:], ", "))
 	r.expect(slices.Equal(got, []uint64{1, 2, 3, 6, 7}), "the ids are not 1, 2, 3, 6, 7")
+}
+
+func idsFromOneCounter(r *run) {
+	server := r.usualServer("server")
+	a, b := r.client("client A", server), r.client("client B", server)
+	got := []uint64{a.do(nextID).ID, b.do(nextID).ID, a.do(nextID).ID, b.do(nextID).ID}
+	r.observe("One after another, the ids were %s.", join(got, ", "))
 }
 
 func idsFromShards(r *run) {
@@ -40,7 +49,7 @@ func idsFromShards(r *run) {
 		op := r.recorder.Begin(history.Op{Client: 1, Kind: history.ID})
 		op.ID = shard*shardSize + shards[shard-1].do(nextID).ID
 		r.recorder.End(op)
-		r.net.note(clientLane, "id %d", op.ID)
+		r.net.noteAnswer(op, clientLane, "id %d", op.ID)
 		got = append(got, op.ID)
 	}
 	r.observe("One after another, the ids were %s.", join(got, ", "))

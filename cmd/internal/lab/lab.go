@@ -1,8 +1,9 @@
 // Package lab runs retransmission experiments on the real server, proxy and
 // client, over loopback sockets, and reports what it observed.
 //
-// An experiment waits for events, never for time to pass, and its network drops
-// the copies that a client's timer adds. So it ends the same way on any machine.
+// An experiment waits for events rather than for time to pass, and its network
+// drops the copies that a client's timer adds. So it ends the same way on any
+// machine. The exception is storm, which is about time.
 package lab
 
 import (
@@ -46,6 +47,16 @@ type trial struct {
 	executed     int // or anyNumber
 	linearizable bool
 	why          string
+	cure         string // the variant that puts right what this one shows going wrong
+}
+
+// cureOf returns the trial that puts t right, if t goes wrong. Among trials that
+// differ only in their scheme, that is the first one that stays linearizable.
+func (e experiment) cureOf(t trial) (cure trial, wrong bool) {
+	if t.linearizable && t.cure == "" {
+		return trial{}, false
+	}
+	return e.trials[slices.IndexFunc(e.trials, func(other trial) bool { return other.linearizable && other.variant == t.cure })], true
 }
 
 const anyNumber = -1
@@ -88,6 +99,7 @@ type Result struct {
 	Why          string `json:"why"` // or what was unexpected
 
 	diagram diagram
+	census  census
 }
 
 // Results are in the order of the experiments and of their trials.
@@ -118,15 +130,18 @@ func Run(ctx context.Context, config Config) (Results, error) {
 	for i, c := range chosen {
 		group.Go(func() (err error) {
 			results[i], err = attempt(running, config, c)
-			if finished <- struct{}{}; config.Progress != nil {
+			finished <- struct{}{}
+			if config.Progress != nil {
 				config.Progress(len(finished), len(chosen))
 			}
 			return err
 		})
 	}
-	if err := group.Wait(); ctx.Err() != nil {
+	err = group.Wait()
+	if ctx.Err() != nil {
 		return nil, errors.New("interrupted")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if config.Out != "" {

@@ -49,7 +49,12 @@ func outcomes(results Results, experiment string) string {
 
 func TestLab(t *testing.T) {
 	out := t.TempDir()
+	testenv.Check(t, os.WriteFile(filepath.Join(out, "crash-drc.pcapng"), nil, 0o600)) // from an earlier report
 	results := runLab(t, Config{Seed: 1, Out: out})
+
+	t.Run("harm", func(t *testing.T) { checkHarm(t, results) })
+	t.Run("counts", func(t *testing.T) { checkCounts(t, results, out) })
+	t.Run("permissions", func(t *testing.T) { checkPermissions(t, out) })
 
 	t.Run("outcomes", func(t *testing.T) {
 		for experiment, want := range map[string]string{
@@ -63,7 +68,8 @@ func TestLab(t *testing.T) {
 			"expiry":           "2! 2! 2! 1",
 			"xid-collision":    "scope-host:0! default:1",
 			"exclusive-create": "no-verifier:1! verifier:1",
-			"ids":              "shards:0! crash:0",
+			"ids":              "shards:0! one-counter:0 crash:0",
+			"stamps":           "lost:0 doubled:2! doubled-cached:1 concurrent:1 limits:0 order:1",
 			"quorum-read":      "no-write-back:1! write-back:3 reader-dies:2 writers-fork:2! writers-ask:3 members-switch:2! members-joint:5",
 			"failover":         "",
 		} {
@@ -80,7 +86,7 @@ func TestLab(t *testing.T) {
 
 	t.Run("files", func(t *testing.T) {
 		page := string(readFile(t, out, ReportFile))
-		if strings.Count(page, "<svg") != 2*len(results) || strings.Contains(page, "<script") || strings.Contains(page, `src=`) {
+		if strings.Count(page, "<svg") != 2*(len(results)+1) || strings.Contains(page, "<script") || strings.Contains(page, `src=`) {
 			t.Error("the page lacks a diagram, or needs more than itself")
 		}
 		for _, r := range results {
@@ -122,7 +128,7 @@ func TestLab(t *testing.T) {
 	})
 }
 
-// copiesOfWrite returns the comments on the copies, less those dropped, of the
+// copiesOfWrite returns the comments on the copies of the
 // first write in a capture on UDP.
 func copiesOfWrite(t *testing.T, capture []byte) string {
 	t.Helper()
@@ -130,7 +136,6 @@ func copiesOfWrite(t *testing.T, capture []byte) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const ipAndUDP = 28
 	var write content
 	var comments []string
 	for {
@@ -138,11 +143,11 @@ func copiesOfWrite(t *testing.T, capture []byte) string {
 		if err != nil {
 			return strings.Join(comments, "; ")
 		}
-		call := packet[ipAndUDP:]
+		call := payloadOf(packet)
 		if _, err := wire.ParseCall(call); err == nil && write == "" && decodeRequest(call).writes() {
 			write = contentOf(call)
 		}
-		if contentOf(call) == write && options.Comments[0] != "dropped" {
+		if contentOf(call) == write {
 			comments = append(comments, options.Comments[0])
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/hapax-rpc/hapax/cmd/internal/history"
 	"github.com/hapax-rpc/hapax/cmd/internal/sequence"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
@@ -14,8 +15,8 @@ import (
 type network struct {
 	mu        sync.Mutex
 	exchanges map[callID]*exchange
-	tallies   map[string]*tally // by the value written
-	revisions map[revision]bool
+	tallies   map[string]*tally   // by the value written
+	revisions map[revision]string // the client whose write made each
 	diagram   diagram
 	recording *recording
 
@@ -61,7 +62,7 @@ var drop = []fault.Fault{{Action: fault.Drop}}
 
 func newNetwork(scheme Scheme) *network {
 	return &network{
-		exchanges: map[callID]*exchange{}, tallies: map[string]*tally{}, revisions: map[revision]bool{},
+		exchanges: map[callID]*exchange{}, tallies: map[string]*tally{}, revisions: map[revision]string{},
 		diagram: diagram{scheme: scheme}, recording: newRecording(),
 	}
 }
@@ -112,11 +113,11 @@ func (n *network) offstage(f func()) {
 }
 
 // finish returns the findings, and lets everything pass so that clients can close.
-func (n *network) finish() (sent, executed int, d diagram) {
+func (n *network) finish() (*tally, diagram) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.over = true
-	return n.tally(n.subject).sent, n.tally(n.subject).executed, n.diagram
+	return n.tally(n.subject), n.diagram
 }
 
 // exchange returns the record of a message's call. The lock must be held.
@@ -130,9 +131,18 @@ func (n *network) exchange(id callID, call []byte) *exchange {
 
 // note puts a remark on a lane of the diagram.
 func (n *network) note(lane, format string, args ...any) {
-	n.locked(func() {
-		n.diagram.add(step{Step: sequence.Step{Kind: sequence.Note, From: lane, To: lane, Label: fmt.Sprintf(format, args...)}}, lane)
-	})
+	n.locked(func() { n.diagram.add(remark(lane, format, args...), lane) })
+}
+
+// noteAnswer is note for the answer of an operation in the history.
+func (n *network) noteAnswer(op history.Op, lane, format string, args ...any) {
+	s := remark(lane, format, args...)
+	s.answers = &op
+	n.locked(func() { n.diagram.add(s, lane) })
+}
+
+func remark(lane, format string, args ...any) step {
+	return step{Step: sequence.Step{Kind: sequence.Note, From: lane, To: lane, Label: fmt.Sprintf(format, args...)}}
 }
 
 // banner puts an event across the diagram.

@@ -1,17 +1,17 @@
 package lab
 
 var quorumRead = experiment{name: "quorum-read", title: "three servers hold one versioned register", trials: []trial{
-	{scheme: DRC, variant: "no-write-back", perform: readTwice(false), executed: 1,
+	{scheme: DRC, variant: "no-write-back", perform: readTwice(false), executed: 1, cure: "write-back",
 		why: "The write is on one server only. The first quorum includes it and the second does not, so the register goes back in time."},
 	{scheme: DRC, variant: "write-back", perform: readTwice(true), executed: 3, linearizable: true,
 		why: "A reader stores what it found on its whole quorum before it returns (ABD). Every later quorum overlaps that one."},
 	{scheme: DRC, variant: "reader-dies", perform: readerDies, executed: 2, linearizable: true,
 		why: "The dead reader returned nothing, so it promised nothing. The next one to find the new value finishes the write-back."},
-	{scheme: DRC, variant: "writers-fork", perform: twoWriters(false), executed: 2,
+	{scheme: DRC, variant: "writers-fork", perform: twoWriters(false), executed: 2, cure: "writers-ask",
 		why: "Both writers count on from the version that they knew, and give two values one version. The later write is lost."},
 	{scheme: DRC, variant: "writers-ask", perform: twoWriters(true), executed: 3, linearizable: true,
 		why: "A writer first asks a quorum for the highest version. That quorum overlaps the last write's, so its own version is higher."},
-	{scheme: DRC, variant: "members-switch", perform: changeMembers(false), executed: 2,
+	{scheme: DRC, variant: "members-switch", perform: changeMembers(false), executed: 2, cure: "members-joint",
 		why: "A majority of the old members and a majority of the new need not share a server, so the reader misses a finished write."},
 	{scheme: DRC, variant: "members-joint", perform: changeMembers(true), executed: 5, linearizable: true,
 		why: "During the change a quorum is a majority of the old members and of the new, so it overlaps the quorums of both."},

@@ -22,7 +22,9 @@ type recording struct {
 
 type passage struct {
 	oncrpc.Exchange
-	held bool // it reaches the server after its other copies
+	held  bool   // it reaches the server after its other copies
+	late  bool   // it came after the run's end
+	tally *tally // of its write, if it is one
 }
 
 // A content is a call without its XID, which the proxy may change.
@@ -35,11 +37,11 @@ func newRecording() *recording {
 }
 
 // add takes a message that a proxy saw.
-func (r *recording) add(m oncrpc.Exchange, held bool) {
+func (r *recording) add(m passage) {
 	m.Call, m.Reply = bytes.Clone(m.Call), bytes.Clone(m.Reply)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.messages = append(r.messages, passage{m, held})
+	r.messages = append(r.messages, m)
 }
 
 func (r *recording) deduce(call content, outcome oncrpc.Outcome) {
@@ -58,15 +60,10 @@ func (r *recording) Observe(x *oncrpc.Exchange) {
 
 func (r *recording) Closed(oncrpc.Peer) {}
 
-// write writes the capture, once the servers and proxies have stopped.
-func (r *recording) write(path string) error {
+// finish returns the messages with their comments, once the servers and proxies have stopped.
+func (r *recording) finish() []passage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	w, err := capture.Create(path, capture.DefaultLimit, nil)
-	if err != nil {
-		return err
-	}
-	defer w.Close()
 	outcomes := r.outcomes()
 	for _, held := range []bool{false, true} {
 		for i := range r.messages {
@@ -76,10 +73,18 @@ func (r *recording) write(path string) error {
 			}
 		}
 	}
-	for _, m := range r.messages {
+	return r.messages
+}
+
+// captureOf returns messages as the bytes of a pcapng file.
+func captureOf(messages []passage) []byte {
+	var file bytes.Buffer
+	w := capture.New(&file, capture.DefaultLimit, nil)
+	for _, m := range messages {
 		w.Observe(&m.Exchange)
 	}
-	return nil
+	w.Close()
+	return file.Bytes()
 }
 
 // outcomes returns those of each call's copies, in order of arrival.

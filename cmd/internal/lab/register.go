@@ -70,7 +70,8 @@ func (g *register) party(name string) *party {
 func (p *party) query(servers ...int) (v versioned, behind []int) {
 	held := map[int]versioned{}
 	for _, s := range servers {
-		if held[s] = newest(p.replicas[s].do(get("k")).Result); held[s].version > v.version {
+		held[s] = newest(p.replicas[s].do(get("k")).Result)
+		if held[s].version > v.version {
 			v = held[s]
 		}
 	}
@@ -112,11 +113,12 @@ func (p *party) read(writeBack bool, quorum ...int) string {
 	if writeBack {
 		p.store(v, behind...)
 	}
-	if op.Result = v.value; v.version == 0 {
+	op.Result = v.value
+	if v.version == 0 {
 		op.Status = history.StatusNoEnt
 	}
 	p.run.recorder.End(op)
-	p.run.net.note(p.name, "returns %s", brief(v.value))
+	p.run.net.noteAnswer(op, p.name, "returns %s", brief(v.value))
 	return brief(v.value)
 }
 

@@ -1,12 +1,7 @@
 package lab
 
 import (
-	"bytes"
-	_ "embed"
 	"fmt"
-	"html/template"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -17,6 +12,8 @@ type chapter struct {
 	Name, Title string
 	InTable     bool
 	Results     Results
+
+	experiment experiment
 }
 
 func (rs Results) chapters() (table, all []chapter) {
@@ -25,7 +22,7 @@ func (rs Results) chapters() (table, all []chapter) {
 		if len(own) == 0 {
 			continue
 		}
-		all = append(all, chapter{e.name, e.title, e.inTable, own})
+		all = append(all, chapter{e.name, e.title, e.inTable, own, e})
 		if e.inTable {
 			table = append(table, all[len(all)-1])
 		}
@@ -51,12 +48,6 @@ func (r Result) Verdict() string {
 	return "not linearizable"
 }
 
-// Counted reports whether Sent and Executed are of one write on one store.
-func (r Result) Counted() bool { return r.Sent > 0 && r.Experiment != quorumRead.name }
-
-// Wide reports whether the diagram needs the page's whole width.
-func (r Result) Wide() bool { return len(r.diagram.lanes()) > 6 }
-
 // Summary says whether the runs ended as expected.
 func (rs Results) Summary() string {
 	surprises := slices.DeleteFunc(slices.Clone(rs), func(r Result) bool { return r.AsExpected })
@@ -79,7 +70,8 @@ func (rs Results) String() string {
 		}
 		fmt.Fprintf(w, "%s (%s)", row.Title, row.Name)
 		for _, r := range row.Results {
-			if fmt.Fprint(w, "\t", r.Executed); r.Unknown {
+			fmt.Fprint(w, "\t", r.Executed)
+			if r.Unknown {
 				fmt.Fprint(w, ", and is told it can't know")
 			}
 		}
@@ -100,21 +92,4 @@ func (rs Results) String() string {
 	fmt.Fprintf(w, "\n%s\n", rs.Summary())
 	w.Flush()
 	return strings.TrimLeft(b.String(), "\n")
-}
-
-//go:embed report.html
-var reportSource string
-
-var reportTemplate = template.Must(template.New("").Funcs(template.FuncMap{"times": times}).Parse(reportSource))
-
-// ReportFile is the name of the page in [Config.Out].
-const ReportFile = "index.html"
-
-func (rs Results) writeReport(config Config) error {
-	table, all := rs.chapters()
-	var page bytes.Buffer
-	if err := reportTemplate.Execute(&page, map[string]any{"Results": rs, "Table": table, "Chapters": all, "Seed": config.Seed}); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(config.Out, ReportFile), page.Bytes(), 0o666)
 }

@@ -68,7 +68,8 @@ func carryOut(ctx context.Context, config Config, c choice) (Result, error) {
 		c.perform(r)
 	}()
 	<-done
-	r.result.Sent, r.result.Executed, r.result.diagram = r.net.finish()
+	subject, drawn := r.net.finish()
+	r.result.Sent, r.result.Executed, r.result.diagram = subject.sent, subject.executed, drawn
 	for _, cleanup := range slices.Backward(r.cleanups) {
 		cleanup()
 	}
@@ -79,15 +80,29 @@ func carryOut(ctx context.Context, config Config, c choice) (Result, error) {
 	if err != nil {
 		return r.result, err
 	}
-	r.judge(c.trial, history.Check(ctx, ops).Verdict)
-	if config.Out != "" {
-		path := filepath.Join(config.Out, r.result.Name())
-		err = errors.Join(
-			os.WriteFile(path+".jsonl", recorded.Bytes(), 0o666),
-			os.WriteFile(path+".svg", []byte(r.result.Diagram().SVG()), 0o666),
-			r.net.recording.write(path+".pcapng"))
+	report := history.Check(ctx, ops)
+	r.judge(c.trial, report.Verdict)
+	r.result.diagram.blame(report)
+	messages := r.net.recording.finish()
+	r.result.census = takeCensus(messages, subject)
+	if config.Out == "" {
+		return r.result, nil
 	}
-	return r.result, err
+	name := r.result.Name()
+	return r.result, errors.Join(
+		config.writeFile(name+".jsonl", recorded.Bytes()),
+		config.writeFile(name+".svg", []byte(r.result.Diagram().SVG())),
+		config.writeFile(name+".pcapng", captureOf(messages)))
+}
+
+// writeFile makes a new file in Out, so that all have the same permissions
+// whatever an earlier report left there.
+func (c Config) writeFile(name string, content []byte) error {
+	path := filepath.Join(c.Out, name)
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return os.WriteFile(path, content, 0o666)
 }
 
 func (r *run) judge(t trial, verdict history.Verdict) {
@@ -95,7 +110,8 @@ func (r *run) judge(t trial, verdict history.Verdict) {
 	result.Linearizable = verdict == history.Linearizable
 	r.expect(t.executed == anyNumber || t.executed == result.Executed, "the write ran %s, not %s", times(result.Executed), times(t.executed))
 	r.expect(verdict != history.Undecided && result.Linearizable == t.linearizable, "the history is %s", verdict)
-	if result.Why, result.AsExpected = t.why, r.surprises == nil; !result.AsExpected {
+	result.Why, result.AsExpected = t.why, r.surprises == nil
+	if !result.AsExpected {
 		result.Why = "Unexpected: " + strings.Join(r.surprises, "; ") + "."
 	}
 }

@@ -62,7 +62,8 @@ func (n *network) fateOfReply(x *exchange, reply []byte) []fault.Fault {
 	case kvprog.KV_BADSESSION:
 		n.spoiled = n.spoiled || n.replies == 0
 	}
-	if n.replies++; n.replies > len(n.plan) {
+	n.replies++
+	if n.replies > len(n.plan) {
 		return nil
 	}
 	return n.plan[n.replies-1].reply

@@ -14,15 +14,10 @@ var stamps = experiment{name: "stamps", title: "three processes order their mess
 	{scheme: None, variant: "lost", executed: 0, linearizable: true,
 		perform: func(r *run) { r.converse((*client).lose) },
 		why:     "B never hears A, so A's message is no cause of B's. Every cause still has a lower stamp than its effect."},
-	{scheme: None, variant: "doubled", executed: 2,
-		perform: func(r *run) {
-			r.converse(func(c *client, post history.Op) {
-				r.net.study(post.Value, turn{call: []fault.Fault{{Action: fault.Duplicate}}})
-				c.do(post)
-				r.await("both copies", r.net.hasReplies(2))
-			})
-		},
+	{scheme: None, variant: "doubled", perform: converseDoubled, executed: 2, cure: "doubled-cached",
 		why: "The board has A's message twice, so its history is not linearizable. But a receive takes the larger count, and a repeat changes no stamp."},
+	{scheme: DRC, variant: "doubled-cached", perform: converseDoubled, executed: 1, linearizable: true,
+		why: "The board's cache knows the copy by its XID, so A's message is posted once. Stamps order messages, but it takes a cache to drop a repeat."},
 	{scheme: None, variant: "concurrent", perform: orderedButUnrelated, executed: 1, linearizable: true,
 		why: "A cause has a lower stamp, but a lower stamp is not always a cause. Each vector is ahead of the other somewhere, which shows that neither is."},
 	{scheme: None, variant: "limits", perform: clockLimits, executed: 0, linearizable: true,
@@ -99,6 +94,15 @@ func (r *run) converse(send func(*client, history.Op)) {
 	order := join(slices.SortedFunc(slices.Values([]stamp{reply.stamp, fromC.stamp, fromA.stamp}), stamp.compare), " < ")
 	r.observe("B heard %s. The order is %s.", join(causes, ", "), order)
 	r.expect(order == "(1,A) < (1,C) < (2,B)", "the order is %s", order)
+}
+
+// converseDoubled has the network deliver A's message twice.
+func converseDoubled(r *run) {
+	r.converse(func(c *client, post history.Op) {
+		r.net.study(post.Value, turn{call: []fault.Fault{{Action: fault.Duplicate}}})
+		c.do(post)
+		r.await("both copies", r.net.hasReplies(2))
+	})
 }
 
 func orderedButUnrelated(r *run) {

@@ -16,7 +16,7 @@ import (
 )
 
 var storm = experiment{name: "storm", title: "retries crowd a slow link", trials: []trial{
-	{scheme: DRC, variant: "fixed-timer", perform: stormUnder(oncrpc.Backoff{Factor: 1}, true), executed: 1, linearizable: true,
+	{scheme: DRC, variant: "fixed-timer", perform: stormUnder(oncrpc.Backoff{Factor: 1}, true), executed: 1, linearizable: true, cure: "adaptive-timer",
 		why: "The timer is shorter than the wait in the queue, so every call is sent again. The copies lengthen the queue, which makes more copies. The cache keeps the writes right, but cannot give back the link's time."},
 	{scheme: DRC, variant: "adaptive-timer", perform: stormUnder(oncrpc.Backoff{Adaptive: true}, false), executed: 1, linearizable: true,
 		why: "Each wait that runs out doubles the next, for new calls too (Karn). Once a call is answered at its first copy, the timer follows the measured round trip (Jacobson), and the copies stop."},

@@ -21,7 +21,11 @@ type tap struct {
 }
 
 // A tally is what became of the copies of one write.
-type tally struct{ sent, answered, executed int }
+type tally struct {
+	write                    request
+	sent, answered, executed int
+	declined                 int // copies that the store examined, and that changed nothing
+}
 
 type revision struct {
 	store, key string
@@ -68,7 +72,10 @@ func (t tap) Observe(m *oncrpc.Exchange) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	x := t.exchange(callID{m.Peer.Addr, t.server, m.XID}, m.Call)
-	t.recording.add(*m, x != nil && x.held)
+	if x != nil && m.Call != nil && m.Outcome == "dropped" && x.isSurplus() {
+		return
+	}
+	t.record(m, x)
 	if x != nil && m.Call == nil && !x.writes() {
 		t.recording.deduce(x.content, oncrpc.Executed)
 	}
@@ -89,11 +96,28 @@ func (t tap) Observe(m *oncrpc.Exchange) {
 	}
 }
 
+// isSurplus reports whether the latest copy is one that a client's timer added
+// while the experiment waited. How many there are depends on the machine.
+func (x *exchange) isSurplus() bool { return x.unseen && (x.copies > 1 || x.label != "") }
+
+func (t tap) record(m *oncrpc.Exchange, x *exchange) {
+	p := passage{Exchange: *m, late: t.over}
+	if x != nil {
+		p.held = x.held
+		if x.writes() {
+			p.tally = t.tally(x.value)
+		}
+	}
+	t.recording.add(p)
+}
+
 func (t tap) sawCall(x *exchange, s step) {
 	if x.writes() {
+		t.tally(x.value).write = x.request
 		t.tally(x.value).sent += delivered(oncrpc.Outcome(s.Fault))
 	}
-	if x.shown++; x.shown > 1 {
+	x.shown++
+	if x.shown > 1 {
 		s.Label = "retry: " + s.Label
 	}
 	s.Kind, s.Stopped = sequence.Call, s.Stopped || x.held
@@ -121,18 +145,27 @@ func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
 	tally.answered++
 	s := step{Step: sequence.Step{Kind: sequence.Good, From: call.To, To: call.To}, about: x.value}
 	outcome := oncrpc.Executed
+	maker, made := t.revisions[rev]
 	switch {
+	case result.Status == kvprog.KV_EXIST || result.Status == kvprog.KV_CONFLICT:
+		tally.declined++
+		s.Kind, s.Label = sequence.Note, "does not run"
+		if tally.executed > 0 {
+			s.Harmful, s.Label = true, "trips over its own write"
+		}
 	case result.Status != kvprog.KV_OK:
 		s.Kind, s.Label = sequence.Note, "does not run"
-		if result.Status != kvprog.KV_EXIST && result.Status != kvprog.KV_CONFLICT {
-			outcome = oncrpc.Refused(result.Status.String())
-		}
-	case t.revisions[rev] && x.kind == history.Create:
+		outcome = oncrpc.Refused(result.Status.String())
+	case made && maker != x.client:
+		s.Kind, s.Harmful, s.Label = sequence.Note, true, "replays the reply to "+maker
+		outcome = oncrpc.Replayed
+	case made && x.kind == history.Create:
+		tally.declined++
 		s.Label = "knows the verifier"
-	case t.revisions[rev]:
+	case made:
 		s.Label, outcome = "replays its reply", oncrpc.Replayed
 	default:
-		t.revisions[rev] = true
+		t.revisions[rev] = x.client
 		tally.executed++
 		s.Kind, s.To, s.Label = sequence.Run, cmp.Or(t.server, storeLane), "runs"
 		if tally.executed > 1 && (len(t.diagram.servers) < 2 || t.replicated) {

@@ -50,8 +50,7 @@ const (
 // Widths, in pixels.
 const (
 	narrowWidth = 330 // what a card has on a phone
-	wideWidth   = 540
-	wideLane    = 100
+	wideWidth   = 540 // what each of two cards has on a laptop
 )
 
 //go:embed diagram.svg.tmpl
@@ -59,17 +58,13 @@ var source string
 
 var drawing = template.Must(template.New("").Parse(source))
 
-// Width returns the width in pixels of [Diagram.SVG].
-func (d Diagram) Width() int { return max(wideWidth, wideLane*len(d.Lanes)) }
-
 // SVG returns the diagram as the text of an image file.
-func (d Diagram) SVG() string { return render("svg", d.layOut(d.Width())) }
+func (d Diagram) SVG() string { return render("svg", d.layOut(wideWidth)) }
 
 // HTML returns the diagram as a block for a page. The block holds a wide and a
 // narrow drawing and shows the one that fits, so that a phone need not shrink the text.
 func (d Diagram) HTML() template.HTML {
-	wide := d.layOut(d.Width())
-	return template.HTML(render("html", map[string]any{"Wide": wide, "Narrow": d.layOut(narrowWidth), "Least": wide.Width * 9 / 10}))
+	return template.HTML(render("html", map[string]any{"Wide": d.layOut(wideWidth), "Narrow": d.layOut(narrowWidth)}))
 }
 
 func render(name string, data any) string {
