@@ -45,25 +45,16 @@ func (p *peer) create(ctx context.Context, null oncrpc.Proc, next oncrpc.Send) (
 	}
 }
 
-// ticket stops waiting when ctx ends. The exchange with the KDC goes on to its own time-out.
 func (p *peer) ticket(ctx context.Context, refused *krb5.Ticket) (*krb5.Ticket, error) {
-	var ticket *krb5.Ticket
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		ticket, err = p.credentials.Ticket(p.service, refused)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		if err != nil {
-			return nil, &Error{err}
-		}
-		return ticket, nil
-	case <-ctx.Done():
+	ticket, err := p.credentials.Ticket(ctx, p.service, refused)
+	switch err {
+	case nil, context.Canceled:
+		return ticket, err
+	case context.DeadlineExceeded:
 		silence := &Error{fmt.Errorf("no KDC gave a ticket for %s in time; check the KDC's address in krb5.conf", p.service)}
-		return nil, fmt.Errorf("%w (%w)", silence, ctx.Err())
+		return nil, fmt.Errorf("%w (%w)", silence, err)
 	}
+	return nil, &Error{err}
 }
 
 // A handshake is the Signer of a call that creates a context. Each copy has a token of its

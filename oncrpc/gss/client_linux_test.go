@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -189,7 +190,7 @@ func TestAnImpostorsReplyMakesNoContext(t *testing.T) {
 	alice := r.client("alice", Krb5)
 	recorded, err := wire.ParseReply(r.send(r.socket("udp"), encode(r.creationCall(alice, 1, time.Now()))).Reply)
 	check(t, err)
-	ticket, err := alice.credentials.Ticket(alice.service, nil)
+	ticket, err := alice.credentials.Ticket(t.Context(), alice.service, nil)
 	check(t, err)
 	h := &handshake{ticket: ticket}
 	_, _, err = h.Sign(nil, nil)
@@ -270,6 +271,44 @@ func TestEachTroubleSaysWhatToDo(t *testing.T) {
 	wantAdvice(t, call(ClientConfig{Service: "nfs@kv.test"}, r.address), "names no KDC for the realm HAPAX.TEST")
 }
 
+func TestPrincipalsWithOneKeyType(t *testing.T) {
+	r := newRig(t, realm.Start(t), ServerConfig{})
+	var commands []string
+	for _, keyType := range realm.KeyTypes {
+		commands = append(commands,
+			"addprinc -randkey +requires_preauth kv/"+keyType,
+			"setstr kv/"+keyType+" session_enctypes "+keyType,
+			"ktadd -k "+r.realm.Keytab("server")+" -e "+keyType+" kv/"+keyType)
+	}
+	r.realm.Admin(commands...)
+	check(t, r.gss.Reload())
+	for _, keyType := range realm.KeyTypes {
+		c, err := NewClient(ClientConfig{Service: "kv@" + keyType, Keytab: r.realm.Keytab("server"), Principal: "kv/" + keyType})
+		check(t, err)
+		if err := r.dial(c, oncrpc.Dialer{}, "tcp", r.address).Call(t.Context(), read, nil, nil); err != nil {
+			t.Errorf("%s: %v", keyType, err)
+		}
+	}
+}
+
+func TestASilentKDCIsAskedOnceAtATime(t *testing.T) {
+	r := newRig(t, realm.Start(t), ServerConfig{})
+	rpc := r.dial(r.client("alice", Krb5), oncrpc.Dialer{}, "tcp", r.address)
+	r.realm.KDC.Cmd.Process.Signal(syscall.SIGSTOP)
+	before := runtime.NumGoroutine()
+	for range 50 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		err := rpc.Call(ctx, read, nil, nil)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, oncrpc.ErrNotSent) {
+			t.Fatal(err)
+		}
+	}
+	if more := runtime.NumGoroutine() - before; more > 20 {
+		t.Errorf("%d goroutines wait for the KDC", more)
+	}
+}
+
 func TestACallWithoutAContextSaysWhetherItMayHaveRun(t *testing.T) {
 	r := newRig(t, realm.Start(t), ServerConfig{})
 	for _, sent := range []bool{false, true} {
@@ -292,5 +331,26 @@ func TestACallWithoutAContextSaysWhetherItMayHaveRun(t *testing.T) {
 		if errors.Is(err, oncrpc.ErrUnanswered) != sent || errors.Is(err, oncrpc.ErrNotSent) == sent || !errors.Is(err, context.Canceled) {
 			t.Errorf("sent: %v, and the error: %v", sent, err)
 		}
+	}
+}
+
+// BenchmarkCall has both ends in this process, so that one profile shows all that a call costs.
+func BenchmarkCall(b *testing.B) {
+	r := newRig(b, realm.Start(b), ServerConfig{}, func(r *rig) {
+		r.rpc.Quick, r.rpc.Observer = true, nil
+		r.rpc.Handle(null.Program, null.Version, r)
+	})
+	for _, security := range securities {
+		b.Run(security.String(), func(b *testing.B) {
+			rpc := r.dial(r.client("alice", security), oncrpc.Dialer{}, "tcp", r.address)
+			request := oncrpc.Request{Proc: read, Args: make([]byte, 64)}
+			check(b, rpc.Do(b.Context(), &request))
+			b.ReportAllocs()
+			for b.Loop() {
+				if err := rpc.Do(b.Context(), &request); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }

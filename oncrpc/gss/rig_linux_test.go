@@ -227,7 +227,7 @@ func (d draft) results(t testing.TB, e oncrpc.Exchange) []byte {
 
 // creationCall returns a call that asks for a context.
 func (r *rig) creationCall(c *Client, xid uint32, now time.Time) wire.Call {
-	ticket, err := c.credentials.Ticket(c.service, nil)
+	ticket, err := c.credentials.Ticket(r.t.Context(), c.service, nil)
 	check(r.t, err)
 	offer, err := ticket.Offer(now)
 	check(r.t, err)

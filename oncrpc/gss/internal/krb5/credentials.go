@@ -4,12 +4,12 @@ package krb5
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jcmturner/gokrb5/v8/client"
@@ -27,12 +27,16 @@ type Credentials struct {
 	cacheName  string // one of these two is set
 	keytabPath string
 
-	mu      sync.Mutex
+	turn    chan struct{}      // holds a token while tickets is in use
 	tickets map[string]*Ticket // by service
 }
 
 func newCredentials() (*Credentials, error) {
-	c := &Credentials{configPath: cmp.Or(os.Getenv("KRB5_CONFIG"), "/etc/krb5.conf"), tickets: map[string]*Ticket{}}
+	c := &Credentials{
+		configPath: cmp.Or(os.Getenv("KRB5_CONFIG"), "/etc/krb5.conf"),
+		turn:       make(chan struct{}, 1),
+		tickets:    map[string]*Ticket{},
+	}
 	var err error
 	c.profile, err = readProfile(c.configPath)
 	return c, err
@@ -82,17 +86,40 @@ func (c *Credentials) Principal() string { return c.owner.String() }
 
 // Ticket returns a ticket for a service, which is NAME@HOST or a principal such as
 // NAME/HOST@REALM. It passes over a ticket that a server has refused, if it can get another.
-// It may wait for the KDC, five seconds for each address and transport.
-func (c *Credentials) Ticket(service string, refused *Ticket) (*Ticket, error) {
-	target, err := c.parseService(service)
-	if err != nil {
-		return nil, err
+//
+// If ctx ends first, the error is ctx's. gokrb5's exchange with the KDC cannot be stopped,
+// so it goes on to its own time-out, and keeps the turn until then.
+func (c *Credentials) Ticket(ctx context.Context, service string, refused *Ticket) (*Ticket, error) {
+	select {
+	case c.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	var ticket *Ticket
+	done := make(chan error, 1)
+	go func() {
+		defer func() { <-c.turn }()
+		var err error
+		ticket, err = c.fetch(service, refused)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return ticket, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// fetch needs the turn.
+func (c *Credentials) fetch(service string, refused *Ticket) (*Ticket, error) {
 	t := c.tickets[service]
 	if t.isValid() && t != refused {
 		return t, nil
+	}
+	target, err := c.parseService(service)
+	if err != nil {
+		return nil, err
 	}
 	if c.keytabPath != "" {
 		t, err = c.ticketByKeytab(target)

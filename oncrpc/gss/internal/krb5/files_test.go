@@ -53,12 +53,12 @@ func TestAnExpiredTicketIsExplainedUntilKinitRenewsIt(t *testing.T) {
 	ticket.Expires = time.Now().Add(-time.Minute)
 	write(t, dir+"/cache", string(cacheOf(ticket)))
 	c := must(FromCache(""))
-	if _, err := c.Ticket("kv@kv.test", nil); err == nil || !strings.Contains(err.Error(), "expired at") || !strings.HasSuffix(err.Error(), "run kinit") {
+	if _, err := c.Ticket(t.Context(), "kv@kv.test", nil); err == nil || !strings.Contains(err.Error(), "expired at") || !strings.HasSuffix(err.Error(), "run kinit") {
 		t.Errorf("got %v", err)
 	}
 	ticket.Expires = time.Now().Add(time.Hour)
 	write(t, dir+"/cache", string(cacheOf(ticket)))
-	_, err := c.Ticket("kv@kv.test", nil)
+	_, err := c.Ticket(t.Context(), "kv@kv.test", nil)
 	testenv.Check(t, err)
 }
 
