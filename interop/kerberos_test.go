@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/hapax-rpc/hapax/internal/ganesha"
 	"github.com/hapax-rpc/hapax/internal/realm"
@@ -142,60 +140,3 @@ func TestKerberosWithGanesha(t *testing.T) {
 }
 
 const noAttributes = `{"atime":{"how":"DONT_CHANGE"},"mtime":{"how":"DONT_CHANGE"},"mode":493,"uid":null,"gid":null,"size":null}`
-
-// BenchmarkKerberos compares our client and server with libtirpc's, on PUTs of 64 bytes over
-// TCP, one at a time. Each iteration is a round of each pair, and the figures are medians:
-//
-//	go test ./interop -run '^$' -bench Kerberos -benchtime 11x
-//
-// Both servers are processes of their own. Ours stores each value and caches each reply.
-func BenchmarkKerberos(b *testing.B) {
-	const calls = 10_000
-	r := realm.Start(b)
-	cClient, cAddress := buildC(b, "gss_client"), testenv.LastingAddress(b)
-	_, cPort, _ := net.SplitHostPort(cAddress)
-	start(b, command(b, buildC(b, "gss_server"), cPort)).await("ready")
-	server := serve(b, "off", "--keytab", r.Keytab("server"))
-
-	for _, security := range securities {
-		cRate := func(port string) float64 {
-			nanoseconds, err := strconv.Atoi(strings.TrimSpace(run(b, cClient, "tcp", port, security.String(), strconv.Itoa(calls))))
-			check(b, err)
-			return calls / time.Duration(nanoseconds).Seconds()
-		}
-		goRate := func() float64 {
-			rpc := dial(b, kerberized(b, "kv@kv.test", security), "tcp", server.address)
-			defer rpc.Close()
-			kv, pair := kvprog.NewKVV1Client(rpc), kvprog.KVPair{Key: "key", Value: make([]byte, 64)}
-			check(b, kv.KVNull(b.Context())) // creates the context
-			began := time.Now()
-			for range calls {
-				if result, err := kv.KVPut(b.Context(), pair); err != nil || result.Status != kvprog.KV_OK {
-					b.Fatalf("put: %v, %v", result.Status, err)
-				}
-			}
-			return calls / time.Since(began).Seconds()
-		}
-		b.Run(security.String(), func(b *testing.B) {
-			var ours, theirs, ratios, serverRatios []float64
-			for i := 0; b.Loop(); i++ {
-				var mixed float64
-				rounds := []func(){
-					func() { ours = append(ours, goRate()) },
-					func() { theirs = append(theirs, cRate(cPort)) },
-					func() { mixed = cRate(server.port) },
-				}
-				for j := range rounds {
-					rounds[(i+j)%len(rounds)]() // taking turns to go first
-				}
-				ratios = append(ratios, ours[i]/theirs[i])
-				serverRatios = append(serverRatios, mixed/theirs[i])
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(ours), "go-calls/s")
-			b.ReportMetric(median(theirs), "libtirpc-calls/s")
-			b.ReportMetric(median(ratios), "x-libtirpc")
-			b.ReportMetric(median(serverRatios), "x-with-its-client")
-		})
-	}
-}

@@ -3,10 +3,12 @@
  *
  * Calls the KV program at kv@kv.test through libtirpc, with the ticket of $KRB5CCNAME.
  *
- *   session   appends to a key, and prints what a GET then finds
- *   one-way   the same, and does not ask the server to prove itself
- *   N         makes N PUTs of 64 bytes, and prints the nanoseconds that they took
+ *   session         appends to a key, and prints what a GET then finds
+ *   one-way         the same, and does not ask the server to prove itself
+ *   THREADS CALLS   makes so many PUTs of 64 bytes, and prints the nanoseconds that they took
  */
+#include <pthread.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "connect.h"
@@ -39,23 +41,8 @@ static void session(CLIENT *client)
 	printf("value <%.*s>\n", (int)value->kv_value_len, value->kv_value_val);
 }
 
-static void load(CLIENT *client, long calls)
+static CLIENT *connect_gss(char **argv)
 {
-	char value[64] = {0};
-	kv_pair pair = {"key", {sizeof value, value}};
-	struct timespec began, ended;
-
-	clock_gettime(CLOCK_MONOTONIC, &began);
-	while (calls-- > 0)
-		entry_of(client, kv_put_1(&pair, client));
-	clock_gettime(CLOCK_MONOTONIC, &ended);
-	printf("%lld\n", (ended.tv_sec - began.tv_sec) * 1000000000LL + ended.tv_nsec - began.tv_nsec);
-}
-
-int main(int argc, char **argv)
-{
-	if (argc != 5)
-		return 2;
 	CLIENT *client = connect_kv(argv[1], atoi(argv[2]), KV_V1);
 	rpc_gss_options_req_t wanted = {.req_flags = strcmp(argv[4], "one-way") == 0 ? 0 : GSS_C_MUTUAL_FLAG};
 	rpc_gss_options_ret_t got = {0};
@@ -66,10 +53,58 @@ int main(int argc, char **argv)
 	if (auth == NULL)
 		die(client, "no context");
 	client->cl_auth = auth;
-	if (atol(argv[4]) > 0)
-		load(client, atol(argv[4]));
-	else
-		session(client);
-	auth_destroy(auth);
+	return client;
+}
+
+static atomic_long calls_left;
+
+static void *put_until_done(void *client)
+{
+	char value[64] = {0};
+	kv_pair pair = {"key", {sizeof value, value}};
+
+	while (atomic_fetch_sub(&calls_left, 1) > 0) {
+		/* What rpcgen's stub does, but its result is static, which threads cannot share. */
+		kv_result result = {0};
+		enum clnt_stat stat = clnt_call((CLIENT *)client, KV_PUT, (xdrproc_t)xdr_kv_pair, &pair,
+						(xdrproc_t)xdr_kv_result, &result, (struct timeval){.tv_sec = 25});
+		entry_of(client, stat == RPC_SUCCESS ? &result : NULL);
+	}
+	return NULL;
+}
+
+static void load(char **argv)
+{
+	int count = atoi(argv[4]);
+	CLIENT *clients[count];
+	pthread_t threads[count];
+	struct timespec began, ended;
+
+	calls_left = atol(argv[5]);
+	for (int i = 0; i < count; i++)
+		clients[i] = connect_gss(argv);
+	clock_gettime(CLOCK_MONOTONIC, &began);
+	for (int i = 0; i < count; i++)
+		if (pthread_create(&threads[i], NULL, put_until_done, clients[i]) != 0)
+			exit(1);
+	for (int i = 0; i < count; i++)
+		pthread_join(threads[i], NULL);
+	clock_gettime(CLOCK_MONOTONIC, &ended);
+	for (int i = 0; i < count; i++)
+		auth_destroy(clients[i]->cl_auth);
+	printf("%lld\n", (ended.tv_sec - began.tv_sec) * 1000000000LL + ended.tv_nsec - began.tv_nsec);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc == 6) {
+		load(argv);
+		return 0;
+	}
+	if (argc != 5)
+		return 2;
+	CLIENT *client = connect_gss(argv);
+	session(client);
+	auth_destroy(client->cl_auth);
 	return 0;
 }
