@@ -157,7 +157,7 @@ func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
 		s.Kind, s.Label = sequence.Note, "does not run"
 		outcome = oncrpc.Refused(result.Status.String())
 	case made && maker != x.client:
-		s.Kind, s.Harmful, s.Label = sequence.Note, true, "replays the reply to "+maker
+		s.Kind, s.Harmful, s.Label = sequence.Note, true, "replays "+maker+"'s reply"
 		outcome = oncrpc.Replayed
 	case made && x.kind == history.Create:
 		tally.declined++
