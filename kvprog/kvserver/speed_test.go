@@ -102,6 +102,7 @@ func BenchmarkDisk(b *testing.B) {
 			b.ResetTimer()
 			b.RunParallel(func(pb *testing.PB) {
 				var call oncrpc.Call
+				call.Peer.Transport = oncrpc.UDP
 				call.Peer.Addr = netip.AddrPortFrom(netip.IPv6Loopback(), uint16(ports.Add(1)))
 				for pb.Next() {
 					w.call(b, s, &call, c.procedure, rand.IntN(1000))

@@ -81,17 +81,19 @@ func (r *responder) commitWrite(ctx context.Context, call *oncrpc.Call) (kvprog.
 func (r *responder) identify(call *oncrpc.Call) {
 	// The port goes apart from the digest, so that any node can look for a reply of either scope.
 	address := call.Peer.Addr
-	portless := oncrpc.Call{XID: call.XID, Proc: call.Proc, Cred: call.Cred, Peer: call.Peer, Principal: call.Principal}
-	portless.Peer.Addr = netip.AddrPortFrom(address.Addr(), 0)
-	portless.Args.Reset(r.args)
+	call.Peer.Addr = netip.AddrPortFrom(address.Addr(), 0)
+	call.Args.Reset(r.args)
+	digest := callid.Stock(call)
+	call.Peer.Addr = address
 
-	host := append(make([]byte, 0, 64), call.Peer.Transport.String()...)
-	host, _ = address.Addr().AppendBinary(host)
+	ip := address.Addr().As16()
+	host := append(make([]byte, 0, 32), call.Peer.Transport.String()...)
+	host = append(host, ip[:]...)
 
 	r.command.Kind = machine.CACHED_WRITE
 	r.command.CacheLimits = r.server.stored.limits
 	r.command.Call = machine.Call{
-		Digest:   callid.Stock(&portless),
+		Digest:   digest,
 		Host:     xxhash.Sum64(host),
 		Port:     uint32(address.Port()),
 		MaxReply: uint32(min(max(call.MaxReply, 0), largestReply)),

@@ -23,7 +23,7 @@ import (
 // each value follows its length, in four bytes.
 const (
 	firstLine    = "hapax backup, format %d\n"
-	maxRecordLen = kvprog.KV_MAX_VALUE + 64
+	maxRecordLen = kvprog.KV_MAX_VALUE + machine.PageBytes + 64
 )
 
 // Write writes a backup of the records that scan visits, in order and with the marks
@@ -151,7 +151,7 @@ func (a *auditor) add(key, value []byte) error {
 	switch {
 	case key[0] == record.ClientTag:
 		return record.LoadClient(a.table, key, value)
-	case key[0] == record.CacheTag:
+	case record.IsCache(key):
 		return record.LoadCache(a.table, key, value)
 	case key[0] != record.EntryTag || len(key) == 1 || len(key) > 1+kvprog.KV_MAX_KEY:
 		return fmt.Errorf("a record has the unknown key %.40q", key)

@@ -18,6 +18,7 @@ func (m *Machine) Apply(c *Command, r *Result) error {
 		status, err = m.anonymousWrite(c, r)
 	case CACHED_WRITE:
 		status, err = m.cachedWrite(c, r)
+		m.cutJournal()
 	case NUMBERED_WRITE:
 		status, err = m.numberedWrite(c, r)
 	case RENEW:
@@ -35,6 +36,7 @@ func (m *Machine) Apply(c *Command, r *Result) error {
 		m.tick(c.Keeper)
 	case AGE_CACHE:
 		m.ageCache(c, r)
+		m.cutJournal()
 	default:
 		err = fmt.Errorf("command of unknown kind %d", c.Kind)
 	}

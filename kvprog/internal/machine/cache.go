@@ -3,11 +3,12 @@ package machine
 // The rules of the stored cache: version 1's duplicate-request cache, as part of the
 // state. A reply is stored by the command that runs its write, and each command brings
 // the limits and the time that it is judged by. So every replica keeps the same replies.
+//
+// cache_index.go finds the replies in memory, and cache_journal.go makes records of them.
 
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"math"
 
 	"github.com/hapax-rpc/hapax/internal/bufpool"
@@ -45,7 +46,7 @@ func (m *Machine) anonymousWrite(c *Command, r *Result) (kvprog.KVStatus, error)
 // the reply if the command says for how long.
 func (m *Machine) cachedWrite(c *Command, r *Result) (kvprog.KVStatus, error) {
 	for _, port := range [...]uint32{c.Call.Port, anyPort} {
-		if stored := m.cache.replies[c.Call.key(port)]; stored != nil {
+		if stored := m.cache.find(c.Call.caller(port), c.Call.key(port)); stored != nil {
 			return m.replayCached(c, stored, r), nil
 		}
 	}
@@ -69,17 +70,21 @@ func (m *Machine) cachedWrite(c *Command, r *Result) (kvprog.KVStatus, error) {
 	if limits.AnyPort {
 		port = anyPort
 	}
-	stored := &cached{CachedReply: CachedReply{
+	reply := CachedReply{
 		Key:      c.Call.key(port),
-		Caller:   c.Call.Host ^ uint64(port),
+		Caller:   c.Call.caller(port),
 		TTLMs:    limits.TTLMs,
 		Status:   int32(status),
 		Revision: r.Number,
-	}}
-	if len(r.Value) > 0 {
-		stored.Value = bytes.Clone(r.Value)
 	}
-	m.evictFor(stored, limits)
+	if len(r.Value) > 0 {
+		reply.Value = bytes.Clone(r.Value)
+	}
+	stored := m.evictFor(replyCost+uint64(len(reply.Value)), limits)
+	if stored == nil {
+		stored = new(cached)
+	}
+	*stored = cached{CachedReply: reply}
 	m.keep(stored)
 	m.usage.Cache.Misses++
 	return status, nil
@@ -87,6 +92,9 @@ func (m *Machine) cachedWrite(c *Command, r *Result) (kvprog.KVStatus, error) {
 
 // anyPort stands for the port of a call whose copies may come from any.
 const anyPort = 0
+
+// caller names the client at a port of the call's host.
+func (c *Call) caller(port uint32) uint64 { return c.Host ^ uint64(port) }
 
 // key names the reply to a call from a port.
 func (c *Call) key(port uint32) [16]byte {
@@ -112,22 +120,23 @@ func (m *Machine) replayCached(c *Command, stored *cached, r *Result) kvprog.KVS
 
 // evictFor removes replies until one more fits. The caller that holds the most of what
 // has run out loses its least recently used, so a busy one cannot push out a quiet one's.
-func (m *Machine) evictFor(next *cached, limits *CacheLimits) {
+// It returns the last that it removed, if any, whose memory may be used again.
+func (m *Machine) evictFor(cost uint64, limits *CacheLimits) (victim *cached) {
 	u := &m.usage.Cache
 	for u.Entries > 0 {
-		var victim *cached
 		switch {
 		case u.Entries >= limits.Entries:
 			victim = m.cache.first(byEntries)
-		case u.Bytes+next.cost()+callerCost > limits.Bytes:
+		case u.Bytes+cost+callerCost > limits.Bytes:
 			victim = m.cache.first(byBytes)
 		default:
-			return
+			return victim
 		}
 		m.forget(victim)
 		u.Evicted = max(u.Evicted, victim.Expires)
 		u.Evictions++
 	}
+	return victim
 }
 
 // ageCache moves the cache's clock to its horizon, and removes the replies whose time
@@ -160,30 +169,15 @@ func (m *Machine) ageCache(c *Command, r *Result) {
 func (m *Machine) keep(reply *cached) {
 	u := &m.usage.Cache
 	u.Last++
-	reply.number = u.Last
+	reply.Number = u.Last
 	reply.Expires = u.Horizon + uint64(reply.TTLMs)
-	m.storage.SaveCached(reply.number, &reply.CachedReply)
+	m.journalStored(reply)
 	u.Entries++
 	u.Bytes += m.cache.add(reply)
 }
 
 func (m *Machine) forget(reply *cached) {
-	m.storage.DeleteCached(reply.number)
+	m.journalRemoved(reply)
 	m.usage.Cache.Entries--
 	m.usage.Cache.Bytes -= m.cache.remove(reply)
-}
-
-// LoadCacheMarks puts back the marks of an earlier machine's cache.
-func (m *Machine) LoadCacheMarks(marks CacheMarks) { m.usage.Cache.CacheMarks = marks }
-
-// LoadCached puts back a reply, after the marks and all replies with lower numbers. It
-// keeps reply.Value.
-func (m *Machine) LoadCached(number uint64, reply CachedReply) error {
-	u := &m.usage.Cache
-	if number == 0 || number > u.Last || u.Now > u.Horizon || m.cache.replies[reply.Key] != nil {
-		return errors.New("a cached reply makes no sense")
-	}
-	u.Entries++
-	u.Bytes += m.cache.add(&cached{CachedReply: reply, number: number})
-	return nil
 }

@@ -3,13 +3,14 @@ package machine
 import (
 	"cmp"
 	"container/heap"
+	"hash/maphash"
 )
 
 // A cache finds a stored reply by its key, and the replies that are next to go. What it
 // answers depends only on the replies that it holds, and not on how they came: a
 // machine that has loaded them must decide as one that has never stopped.
 type cache struct {
-	replies  map[[16]byte]*cached
+	replies  table
 	callers  map[uint64]*caller
 	rankings [orders]ranking
 }
@@ -17,8 +18,9 @@ type cache struct {
 // A cached is a reply in its caller's list, which is in the order of the numbers.
 type cached struct {
 	CachedReply
-	number       uint64
 	older, newer *cached
+	next         *cached // in its bucket of the table
+	page         *page   // of the journal
 }
 
 func (c *cached) cost() uint64 { return replyCost + uint64(len(c.Value)) }
@@ -41,19 +43,35 @@ const (
 )
 
 func newCache() cache {
-	c := cache{replies: map[[16]byte]*cached{}, callers: map[uint64]*caller{}}
+	c := cache{replies: table{seed: maphash.MakeSeed()}, callers: map[uint64]*caller{}}
 	for o := range orders {
 		c.rankings[o].order = o
 	}
 	return c
 }
 
+// find returns a caller's reply, or nil. There are mostly far fewer callers than
+// replies, so it is quicker to miss one of them.
+func (c *cache) find(caller uint64, key [16]byte) *cached {
+	if c.callers[caller] == nil {
+		return nil
+	}
+	return c.replies.find(key)
+}
+
 // first returns the oldest reply of the first caller in an order. There must be one.
-func (c *cache) first(o order) *cached { return c.rankings[o].callers[0].oldest }
+func (c *cache) first(o order) *cached {
+	r := &c.rankings[o]
+	if !r.consulted {
+		r.consulted = true
+		heap.Init(r)
+	}
+	return r.callers[0].oldest
+}
 
 // add makes a reply its caller's newest, and returns by how many bytes the cache grew.
 func (c *cache) add(reply *cached) uint64 {
-	c.replies[reply.Key] = reply
+	c.replies.add(reply)
 	owner := c.callers[reply.Caller]
 	if owner == nil {
 		owner = &caller{oldest: reply, newest: reply, entries: 1, bytes: reply.cost()}
@@ -74,7 +92,7 @@ func (c *cache) add(reply *cached) uint64 {
 
 // remove takes a reply out, and returns by how many bytes the cache shrank.
 func (c *cache) remove(reply *cached) uint64 {
-	delete(c.replies, reply.Key)
+	c.replies.remove(reply)
 	owner := c.callers[reply.Caller]
 	if owner.entries == 1 {
 		delete(c.callers, reply.Caller)
@@ -102,14 +120,70 @@ func (c *cache) remove(reply *cached) uint64 {
 
 func (c *cache) rerank(owner *caller, changed ...order) {
 	for _, o := range changed {
-		heap.Fix(&c.rankings[o], owner.places[o])
+		if c.rankings[o].consulted {
+			heap.Fix(&c.rankings[o], owner.places[o])
+		}
 	}
+}
+
+// A table is a hash table of replies. Every write searches it at random, and a Go map
+// would miss the processor's cache twice as often, and take three times the memory.
+type table struct {
+	seed    maphash.Seed
+	buckets []*cached // a power of two of them, and more than count
+	count   int
+}
+
+// search returns the pointer to the reply with a key, or else the nil at its bucket's end.
+func (t *table) search(key [16]byte) **cached {
+	at := &t.buckets[maphash.Comparable(t.seed, key)&uint64(len(t.buckets)-1)]
+	for *at != nil && (*at).Key != key {
+		at = &(*at).next
+	}
+	return at
+}
+
+func (t *table) find(key [16]byte) *cached {
+	if t.count == 0 {
+		return nil
+	}
+	return *t.search(key)
+}
+
+func (t *table) add(reply *cached) {
+	t.count++
+	if 2*t.count > len(t.buckets) {
+		t.grow()
+	}
+	*t.search(reply.Key) = reply
+}
+
+func (t *table) grow() {
+	old := t.buckets
+	t.buckets = make([]*cached, max(2*len(old), 64))
+	for _, reply := range old {
+		for reply != nil {
+			next := reply.next
+			reply.next = nil
+			*t.search(reply.Key) = reply
+			reply = next
+		}
+	}
+}
+
+func (t *table) remove(reply *cached) {
+	*t.search(reply.Key) = reply.next
+	reply.next = nil
+	t.count--
 }
 
 // A ranking is a [heap.Interface] of all the callers.
 type ranking struct {
 	order   order
 	callers []*caller
+	// Most servers only ever reach one of the bounds, so a ranking is not kept in order
+	// until it has been consulted.
+	consulted bool
 }
 
 func (r *ranking) Len() int { return len(r.callers) }
@@ -126,7 +200,7 @@ func (r *ranking) Less(i, j int) bool {
 	case byExpiry:
 		sign = cmp.Compare(a.oldest.Expires, b.oldest.Expires)
 	}
-	return sign < 0 || sign == 0 && a.oldest.number < b.oldest.number
+	return sign < 0 || sign == 0 && a.oldest.Number < b.oldest.Number
 }
 
 func (r *ranking) Swap(i, j int) {

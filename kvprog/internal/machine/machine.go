@@ -17,7 +17,7 @@ import (
 
 // Storage is where a machine keeps its data, and where it reports each change
 // to its sequence table and its cache. All that one command tells it must become final
-// together, with the machine's [Marks] and [CacheMarks]. It copies whatever it keeps.
+// together, with the machine's [Marks] and [CacheHead]. It copies whatever it keeps.
 type Storage interface {
 	// Find returns a key's place, and describes the key. A missing one has revision 0.
 	Find(key string) (Place, Info, error)
@@ -31,8 +31,8 @@ type Storage interface {
 	DeleteClient(ClientID)
 	DeleteSlot(id ClientID, index uint32)
 
-	SaveCached(number uint64, reply *CachedReply)
-	DeleteCached(number uint64)
+	SavePage(number uint64, events []byte)
+	DeletePage(number uint64)
 }
 
 // A Place is a [Storage]'s own note of where a key is, or would go, which saves it
@@ -75,13 +75,20 @@ type Machine struct {
 	storage Storage
 	clients map[ClientID]*client
 	cache   cache
+	journal journal
 	usage   Usage
 	scratch xdr.Encoder
 }
 
-// New returns a machine that goes on from marks, with an empty sequence table.
+// New returns a machine that goes on from marks, with an empty sequence table and cache.
 func New(storage Storage, marks Marks) *Machine {
-	return &Machine{storage: storage, clients: map[ClientID]*client{}, cache: newCache(), usage: Usage{Marks: marks}}
+	return &Machine{
+		storage: storage,
+		clients: map[ClientID]*client{},
+		cache:   newCache(),
+		journal: journal{open: new(page)},
+		usage:   Usage{Marks: marks},
+	}
 }
 
 // Usage returns the machine's counters.

@@ -138,6 +138,7 @@ struct slot {
 
 /* A reply in the stored cache. */
 struct cached_reply {
+	unsigned hyper number;  /* which rises with each that is stored or replayed */
 	opaque         key[16]; /* the call's digest, with its port XORed into the first four bytes */
 	unsigned hyper caller;  /* the call's host, XOR its port; for any_port, both take the port as 0 */
 	unsigned hyper expires; /* on the cache's clock */
@@ -147,12 +148,32 @@ struct cached_reply {
 	opaque         value<1048576>;
 };
 
+enum cache_event_kind {
+	STORED  = 1,
+	REMOVED = 2
+};
+
+/* A page of the cache's journal is these, end to end. A replay is one of each. */
+union cache_event switch (cache_event_kind kind) {
+case STORED:
+	cached_reply reply;
+case REMOVED:
+	unsigned hyper number;
+};
+
 /* The counters of the stored cache. Its clock is in milliseconds. */
 struct cache_marks {
 	unsigned hyper last;    /* the number of the reply that was last stored or replayed */
+	unsigned hyper pages;   /* the number of the page that was last closed */
 	unsigned hyper now;     /* the time that has surely passed */
 	unsigned hyper horizon; /* the time after the clock's next step */
 	unsigned hyper evicted; /* the latest time at which an evicted reply would have expired */
+};
+
+/* All of the stored cache but its closed pages. */
+struct cache_head {
+	cache_marks marks;
+	opaque      open_page<2048>;
 };
 
 /* The counters of a store. */

@@ -521,6 +521,7 @@ func (v *Slot) SizeXDR() int {
 //
 // A reply in the stored cache.
 type CachedReply struct {
+	Number   uint64   // which rises with each that is stored or replayed
 	Key      [16]byte // the call's digest, with its port XORed into the first four bytes
 	Caller   uint64   // the call's host, XOR its port; for any_port, both take the port as 0
 	Expires  uint64   // on the cache's clock
@@ -532,6 +533,7 @@ type CachedReply struct {
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *CachedReply) EncodeXDR(e *xdr.Encoder) {
+	e.Uint64(v.Number)
 	e.FixedOpaque(v.Key[:])
 	e.Uint64(v.Caller)
 	e.Uint64(v.Expires)
@@ -543,6 +545,7 @@ func (v *CachedReply) EncodeXDR(e *xdr.Encoder) {
 
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *CachedReply) DecodeXDR(d *xdr.Decoder) {
+	v.Number = d.Uint64()
 	d.FixedOpaque(v.Key[:])
 	v.Caller = d.Uint64()
 	v.Expires = d.Uint64()
@@ -554,8 +557,92 @@ func (v *CachedReply) DecodeXDR(d *xdr.Decoder) {
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
 func (v *CachedReply) SizeXDR() int {
-	n := 52
+	n := 60
 	n += (len(v.Value) + 3) &^ 3
+	return n
+}
+
+// CacheEventKind is the enum cache_event_kind.
+type CacheEventKind int32
+
+// The values of CacheEventKind.
+const (
+	STORED  CacheEventKind = 1
+	REMOVED CacheEventKind = 2
+)
+
+// String returns the name of v in the protocol.
+func (v CacheEventKind) String() string {
+	switch v {
+	case STORED:
+		return "STORED"
+	case REMOVED:
+		return "REMOVED"
+	}
+	return "cache_event_kind(" + strconv.Itoa(int(v)) + ")"
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v CacheEventKind) EncodeXDR(e *xdr.Encoder) {
+	e.Int32(int32(v))
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *CacheEventKind) DecodeXDR(d *xdr.Decoder) {
+	*v = CacheEventKind(d.Int32())
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v CacheEventKind) SizeXDR() int {
+	return 4
+}
+
+// CacheEvent is the union cache_event.
+// Only the field that Kind selects is encoded.
+//
+// A page of the cache's journal is these, end to end. A replay is one of each.
+type CacheEvent struct {
+	Kind   CacheEventKind
+	Reply  CachedReply // for STORED
+	Number uint64      // for REMOVED
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *CacheEvent) EncodeXDR(e *xdr.Encoder) {
+	v.Kind.EncodeXDR(e)
+	switch v.Kind {
+	case STORED:
+		v.Reply.EncodeXDR(e)
+	case REMOVED:
+		e.Uint64(v.Number)
+	default:
+		e.Fail(xdr.UnknownArm("cache_event", int64(v.Kind)))
+	}
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *CacheEvent) DecodeXDR(d *xdr.Decoder) {
+	*v = CacheEvent{}
+	v.Kind.DecodeXDR(d)
+	switch v.Kind {
+	case STORED:
+		v.Reply.DecodeXDR(d)
+	case REMOVED:
+		v.Number = d.Uint64()
+	default:
+		d.Fail(xdr.UnknownArm("cache_event", int64(v.Kind)))
+	}
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *CacheEvent) SizeXDR() int {
+	n := 4
+	switch v.Kind {
+	case STORED:
+		n += v.Reply.SizeXDR()
+	case REMOVED:
+		n += 8
+	}
 	return n
 }
 
@@ -564,6 +651,7 @@ func (v *CachedReply) SizeXDR() int {
 // The counters of the stored cache. Its clock is in milliseconds.
 type CacheMarks struct {
 	Last    uint64 // the number of the reply that was last stored or replayed
+	Pages   uint64 // the number of the page that was last closed
 	Now     uint64 // the time that has surely passed
 	Horizon uint64 // the time after the clock's next step
 	Evicted uint64 // the latest time at which an evicted reply would have expired
@@ -572,6 +660,7 @@ type CacheMarks struct {
 // EncodeXDR implements [xdr.Marshaler].
 func (v *CacheMarks) EncodeXDR(e *xdr.Encoder) {
 	e.Uint64(v.Last)
+	e.Uint64(v.Pages)
 	e.Uint64(v.Now)
 	e.Uint64(v.Horizon)
 	e.Uint64(v.Evicted)
@@ -580,6 +669,7 @@ func (v *CacheMarks) EncodeXDR(e *xdr.Encoder) {
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *CacheMarks) DecodeXDR(d *xdr.Decoder) {
 	v.Last = d.Uint64()
+	v.Pages = d.Uint64()
 	v.Now = d.Uint64()
 	v.Horizon = d.Uint64()
 	v.Evicted = d.Uint64()
@@ -587,7 +677,34 @@ func (v *CacheMarks) DecodeXDR(d *xdr.Decoder) {
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
 func (v *CacheMarks) SizeXDR() int {
-	return 32
+	return 40
+}
+
+// CacheHead is the struct cache_head.
+//
+// All of the stored cache but its closed pages.
+type CacheHead struct {
+	Marks    CacheMarks
+	OpenPage []byte
+}
+
+// EncodeXDR implements [xdr.Marshaler].
+func (v *CacheHead) EncodeXDR(e *xdr.Encoder) {
+	v.Marks.EncodeXDR(e)
+	e.Opaque(v.OpenPage, 2048)
+}
+
+// DecodeXDR implements [xdr.Unmarshaler].
+func (v *CacheHead) DecodeXDR(d *xdr.Decoder) {
+	v.Marks.DecodeXDR(d)
+	v.OpenPage = d.Opaque(2048)
+}
+
+// SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
+func (v *CacheHead) SizeXDR() int {
+	n := 44
+	n += (len(v.OpenPage) + 3) &^ 3
+	return n
 }
 
 // Marks is the struct marks.

@@ -11,13 +11,14 @@ import (
 )
 
 // The first byte of a record's key says what it is. The values are the XDR
-// types of machine.x. CacheTag is of format 2, and the rest of format 1.
+// types of machine.x. PageTag and CacheHeadTag are of format 2, and the rest of format 1.
 const (
-	ClientTag = 'c' // 'c' or 's', and 16 bytes of id: a client. With 4 bytes of index more: its slot.
-	CacheTag  = 'd' // nothing more: the cache's marks. With 8 bytes of number: a cached reply.
-	EntryTag  = 'k' // the user's key: an entry
-	MarksTag  = 'm' // nothing more: the marks
-	LabelTag  = 'x' // a name: plain text about this directory, which no backup carries
+	ClientTag    = 'c' // 'c' or 's', and 16 bytes of id: a client. With 4 bytes of index more: its slot.
+	PageTag      = 'd' // 8 bytes of number: a closed page of the stored cache's journal
+	CacheHeadTag = 'e' // nothing more: the head of the stored cache
+	EntryTag     = 'k' // the user's key: an entry
+	MarksTag     = 'm' // nothing more: the marks
+	LabelTag     = 'x' // a name: plain text about this directory, which no backup carries
 
 	clientKeyLen = 1 + 1 + 16
 )
@@ -48,13 +49,13 @@ func SlotKey(dst []byte, id machine.ClientID, index uint32) []byte {
 	return binary.BigEndian.AppendUint32(ClientKey(dst, id), index)
 }
 
-// CacheMarksKey returns the key of the cache's marks. A store has that record from its
+// CacheHeadKey returns the key of the cache's head. A store has that record from its
 // first cached reply on.
-func CacheMarksKey() []byte { return []byte{CacheTag} }
+func CacheHeadKey() []byte { return []byte{CacheHeadTag} }
 
-// CachedKey appends to dst the key of a cached reply.
-func CachedKey(dst []byte, number uint64) []byte {
-	return binary.BigEndian.AppendUint64(append(dst, CacheTag), number)
+// PageKey appends to dst the key of a page.
+func PageKey(dst []byte, number uint64) []byte {
+	return binary.BigEndian.AppendUint64(append(dst, PageTag), number)
 }
 
 // IsSession reports whether key is that of a session or of a session's slot.
@@ -80,24 +81,22 @@ func LoadClient(m *machine.Machine, key, value []byte) error {
 	return m.LoadSlot(id, binary.BigEndian.Uint32(key[clientKeyLen:]), s)
 }
 
-// LoadCache gives m the cache's marks or one of its replies, in the order of their keys.
+// IsCache reports whether key is that of a page or of the head of the stored cache.
+func IsCache(key []byte) bool { return key[0] == PageTag || key[0] == CacheHeadTag }
+
+// LoadCache gives m a page or the head of the stored cache. The pages' keys sort first.
 func LoadCache(m *machine.Machine, key, value []byte) error {
-	switch len(key) {
-	case 1:
-		var marks machine.CacheMarks
-		if err := xdr.Unmarshal(value, &marks); err != nil {
-			return err
-		}
-		m.LoadCacheMarks(marks)
-		return nil
-	case 1 + 8:
-		var reply machine.CachedReply
-		if err := xdr.Unmarshal(value, &reply); err != nil {
-			return err
-		}
-		return m.LoadCached(binary.BigEndian.Uint64(key[1:]), reply)
+	switch {
+	case key[0] == PageTag && len(key) == 1+8:
+		return m.LoadPage(binary.BigEndian.Uint64(key[1:]), value)
+	case key[0] != CacheHeadTag || len(key) != 1:
+		return fmt.Errorf("a record of the cache has the malformed key %.40q", key)
 	}
-	return fmt.Errorf("a cached reply has the malformed key %.40q", key)
+	var head machine.CacheHead
+	if err := xdr.Unmarshal(value, &head); err != nil {
+		return err
+	}
+	return m.LoadCacheHead(head)
 }
 
 // DecodeEntry returns an entry whose Value points into value.

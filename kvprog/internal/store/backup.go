@@ -78,7 +78,7 @@ func Restore(ctx context.Context, path string, o Options, from io.Reader) (marks
 			if record.IsSession(key) {
 				return nil
 			}
-			hasCache = hasCache || key[0] == record.CacheTag
+			hasCache = hasCache || record.IsCache(key)
 			return l.set(key, value)
 		})
 		if err == nil && hasCache {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/record"
 )
 
 // cachedAppend is the call of that number, from port 1 of a host.
@@ -39,9 +40,9 @@ type modelCached struct {
 	reply
 }
 
-const modelCost = 160 // of a reply, and of a caller
+const replyCost, callerCost = 160, 160
 
-func (r modelCached) bytes() uint64 { return modelCost + uint64(len(r.Value)) }
+func (r modelCached) bytes() uint64 { return replyCost + uint64(len(r.Value)) }
 
 func (m *cacheModel) bytes() (sum uint64) {
 	hosts := map[uint64]bool{}
@@ -49,7 +50,7 @@ func (m *cacheModel) bytes() (sum uint64) {
 		hosts[r.call.Host] = true
 		sum += r.bytes()
 	}
-	return sum + modelCost*uint64(len(hosts))
+	return sum + callerCost*uint64(len(hosts))
 }
 
 func (m *cacheModel) evict(weigh func(modelCached) uint64) {
@@ -75,7 +76,7 @@ func (m *cacheModel) store(c *machine.Command, got reply) {
 	for uint64(len(m.replies)) >= c.CacheLimits.Entries {
 		m.evict(func(modelCached) uint64 { return 1 })
 	}
-	for m.bytes()+r.bytes()+modelCost > c.CacheLimits.Bytes {
+	for m.bytes()+r.bytes()+callerCost > c.CacheLimits.Bytes {
 		m.evict(modelCached.bytes)
 	}
 	m.use(r)
@@ -148,6 +149,84 @@ func TestCacheAgreesWithModel(t *testing.T) {
 	}
 }
 
+// Quiet clients hold on to their pages while a busy one fills new ones. One replica never
+// stops, and the other restarts and cuts its batches elsewhere.
+func TestReplicasKeepTheSameShortJournal(t *testing.T) {
+	const limit = 256 << 10
+	r := rand.New(rand.NewPCG(1, 0))
+	steady, restless := must(OpenDisk("/data", Options{FS: vfs.NewMem()})), diskSubject(t, r)
+	defer steady.Close()
+	apply := func(c *machine.Command) {
+		check(steady.Apply(c, new(machine.Result)))
+		check(restless.apply(c, new(machine.Result)))
+	}
+	compare := func() (journalBytes int) {
+		check(steady.Flush(false))
+		view, _ := restless.settle()
+		ours, theirs := must(steady.Snapshot()), view.(*Snapshot)
+		defer ours.Release()
+		defer theirs.Release()
+		if must(ours.Digest(t.Context())) != must(theirs.Digest(t.Context())) {
+			t.Fatal("the replicas differ")
+		}
+		check(scan(ours.state, []byte{record.PageTag}, record.CacheHeadTag+1, func(_, value []byte) error {
+			journalBytes += len(value)
+			return nil
+		}))
+		return journalBytes
+	}
+
+	apply(put("long", strings.Repeat("x", 1000)))
+	for i := range uint64(5000) {
+		c := cachedAppend(0, i, "long", "")
+		if i < 150 {
+			c = cachedAppend(1+i, i, "long", "")
+		}
+		c.CacheLimits.Bytes = limit
+		apply(c)
+		if r.IntN(25) == 0 {
+			view, _ := restless.settle()
+			view.Release()
+		}
+		if i%100 == 0 && compare() > 2*limit {
+			t.Fatalf("after %d writes the journal has %d bytes", i, compare())
+		}
+	}
+	apply(cachedAppend(1, 0, "long", ""))
+	compare()
+	if hits := steady.Stats().Cache.Hits; hits != 1 {
+		t.Error("the first quiet client's reply is gone")
+	}
+	apply(&machine.Command{Kind: machine.AGE_CACHE, Count: 100})
+	apply(&machine.Command{Kind: machine.AGE_CACHE, Horizon: 100})
+	if left := compare(); left != new(machine.CacheHead).SizeXDR() {
+		t.Errorf("an empty cache has a journal of %d bytes", left)
+	}
+}
+
+func TestLargestCachedReplyIsInABackup(t *testing.T) {
+	d := must(OpenDurable("/data", Options{FS: vfs.NewMem()}))
+	defer d.Close()
+	for i := range uint64(31) { // which leaves the open page nearly full
+		commit(d, cachedAppend(1, i, "k", ""))
+	}
+	value := noise(1, kvprog.KV_MAX_VALUE)
+	commit(d, cachedAppend(1, 31, "k", value))
+	commit(d, cachedAppend(1, 32, "k", ""))
+	for i := range uint64(31) {
+		commit(d, cachedAppend(2, i, "other", ""))
+	}
+	want := commit(d, cachedAppend(1, 33, "k", ""))
+
+	options := Options{FS: vfs.NewMem()}
+	must(Restore(t.Context(), "/data", options, bytes.NewReader(backupOf(d.disk))))
+	restored := must(OpenDurable("/data", options))
+	defer restored.Close()
+	if got := commit(restored, cachedAppend(1, 33, "k", "")); got != want || got.Value != value {
+		t.Errorf("got revision %d and %d bytes", got.Number, len(got.Value))
+	}
+}
+
 func TestWriteMustNameItsCallWhileRepliesAreCached(t *testing.T) {
 	m := NewMemory(0)
 	commit(m, cachedAppend(1, 1, "k", "x"))
@@ -176,18 +255,22 @@ func TestCacheTakesAboutTheMemoryThatItCounts(t *testing.T) {
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
+		runtime.GC() // the second empties the pools
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
 	for _, hosts := range []uint64{4, math.MaxUint32} {
-		before, m := heap(), NewMemory(0)
+		m := NewMemory(0)
 		for i := range uint64(100_000) {
 			c := cachedAppend(i%hosts, i, "k", "")
 			c.CacheLimits.Bytes = limit
 			commit(m, c)
 		}
-		took := heap() - before
-		if counted := m.Stats().Cache.Bytes; counted > limit || took > limit*11/10 || took < limit*2/3 {
+		with := heap()
+		counted := m.Stats().Cache.Bytes // the last use of m
+		took := with - heap()
+		t.Logf("%d hosts: %d bytes", hosts, took)
+		if counted > limit || took > limit*11/10 || took < limit*2/3 {
 			t.Errorf("%d hosts: the cache counts %d bytes, and takes %d", hosts, counted, took)
 		}
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -59,6 +61,7 @@ type directory struct {
 
 	advice       string
 	memTableSize uint64
+	hasJournal   atomic.Bool // the stored cache has replies
 }
 
 func newDirectory(path string, o Options) *directory {
@@ -88,8 +91,25 @@ func (d *directory) openDatabase(name string, mode pebbledb.Mode) (*pebbledb.DB,
 	options.Tune = func(o *pebble.Options) {
 		o.MemTableSize = cmp.Or(d.memTableSize, o.MemTableSize)
 		o.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // a new key's write looks for the old one
+		o.Experimental.SpanPolicyFunc = d.splitJournal
 	}
 	return pebbledb.Open(d.join(name), mode, options)
+}
+
+// splitJournal tells Pebble where a table that begins at first must end. The cache's
+// journal changes only at its two ends. Tables that reached from one to the other would
+// have all that lies between rewritten at every compaction.
+func (d *directory) splitJournal(first []byte) (policy pebble.SpanPolicy, end []byte, _ error) {
+	const pagesPerTable = 4096
+	switch {
+	case !d.hasJournal.Load():
+	case len(first) > 0 && first[0] < record.PageTag:
+		end = []byte{record.PageTag}
+	case len(first) == 1+8 && first[0] == record.PageTag:
+		number := binary.BigEndian.Uint64(first[1:])
+		end = record.PageKey(nil, number-number%pagesPerTable+pagesPerTable)
+	}
+	return policy, end, nil
 }
 
 // failToRead stops the store because what is on the disk cannot be trusted.

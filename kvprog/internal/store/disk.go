@@ -144,16 +144,16 @@ func (t *tables) SaveSlot(id machine.ClientID, index uint32, s machine.Slot) {
 	t.set(record.SlotKey(t.key[:0], id, index))
 }
 
-func (t *tables) SaveCached(number uint64, reply *machine.CachedReply) {
-	reply.EncodeXDR(t.newValue())
-	t.set(record.CachedKey(t.key[:0], number))
+func (t *tables) SavePage(number uint64, events []byte) {
+	t.newValue().FixedOpaque(events)
+	t.set(record.PageKey(t.key[:0], number))
 }
 
-func (t *tables) DeleteCached(number uint64) { t.delete(record.CachedKey(t.key[:0], number)) }
+func (t *tables) DeletePage(number uint64) { t.delete(record.PageKey(t.key[:0], number)) }
 
-func (t *tables) saveCacheMarks(m machine.CacheMarks) {
-	m.EncodeXDR(t.newValue())
-	t.set(append(t.key[:0], record.CacheTag))
+func (t *tables) saveCacheHead(head machine.CacheHead) {
+	head.EncodeXDR(t.newValue())
+	t.set(append(t.key[:0], record.CacheHeadTag))
 }
 
 func (t *tables) saveMarks(m machine.Marks) {
@@ -195,11 +195,11 @@ func (d *Disk) Flush(sync bool) error {
 	if usage.Marks != d.flushed.Marks {
 		t.saveMarks(usage.Marks)
 	}
-	if usage.Cache.CacheMarks != d.flushed.Cache.CacheMarks {
+	if usage.Cache != d.flushed.Cache {
 		if err := d.admitCache(); err != nil {
 			return err
 		}
-		t.saveCacheMarks(usage.Cache.CacheMarks)
+		t.saveCacheHead(d.machine.CacheHead())
 	}
 	repliesFreed := d.flushed.ReplyBytes - min(usage.ReplyBytes, d.flushed.ReplyBytes)
 	cacheFreed := d.flushed.Cache.Bytes - min(usage.Cache.Bytes, d.flushed.Cache.Bytes)
@@ -213,7 +213,7 @@ func (d *Disk) Flush(sync bool) error {
 		next = d.newSnapshot()
 	}
 	t.db.Reclaim([]byte{record.ClientTag}, []byte{record.ClientTag + 1}, repliesFreed)
-	t.db.Reclaim([]byte{record.CacheTag}, []byte{record.CacheTag + 1}, cacheFreed)
+	t.db.Reclaim([]byte{record.PageTag}, []byte{record.PageTag + 1}, cacheFreed)
 	t.trim()
 	d.publish(next)
 	return d.dir.failure.Err()
@@ -266,6 +266,7 @@ func (d *Disk) publish(next *Snapshot) {
 	d.stats.Usage = d.machine.Usage()
 	d.stats.Syncs, d.stats.SyncTime = d.tables.db.Syncs()
 	d.finalRevision.Store(d.stats.Revision)
+	d.dir.hasJournal.Store(d.stats.Cache.Entries > 0)
 	if next != nil {
 		old, d.latest = d.latest, next
 	}

@@ -175,7 +175,7 @@ func (d *memoryData) Delete(_ machine.Place, key string) {
 
 func (*memoryData) SaveClient(machine.ClientID, machine.Client)     {}
 func (*memoryData) SaveSlot(machine.ClientID, uint32, machine.Slot) {}
-func (*memoryData) SaveCached(uint64, *machine.CachedReply)         {}
-func (*memoryData) DeleteCached(uint64)                             {}
+func (*memoryData) SavePage(uint64, []byte)                         {}
+func (*memoryData) DeletePage(uint64)                               {}
 func (*memoryData) DeleteClient(machine.ClientID)                   {}
 func (*memoryData) DeleteSlot(machine.ClientID, uint32)             {}

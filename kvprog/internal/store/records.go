@@ -61,7 +61,7 @@ func loadState(db pebble.Reader, storage machine.Storage) (*machine.Machine, map
 		scan(db, []byte{record.ClientTag}, record.ClientTag+1, func(key, value []byte) error {
 			return record.LoadClient(m, key, value)
 		}),
-		scan(db, []byte{record.CacheTag}, record.CacheTag+1, func(key, value []byte) error {
+		scan(db, []byte{record.PageTag}, record.CacheHeadTag+1, func(key, value []byte) error {
 			return record.LoadCache(m, key, value)
 		}),
 		scan(db, []byte{record.LabelTag}, record.LabelTag+1, func(key, value []byte) error {
@@ -72,7 +72,7 @@ func loadState(db pebble.Reader, storage machine.Storage) (*machine.Machine, map
 
 // recordFormat returns the oldest format that has all the records of db.
 func recordFormat(db pebble.Reader) (uint32, error) {
-	_, closer, err := db.Get(record.CacheMarksKey())
+	_, closer, err := db.Get(record.CacheHeadKey())
 	if errors.Is(err, pebble.ErrNotFound) {
 		return machine.FORMAT, nil
 	}
