@@ -125,6 +125,7 @@ func (f *sweepFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil && cmd.Context().Err() != nil {
 		err = fmt.Errorf("%w after %d of %d runs", errInterrupted, len(rows), runs)
 	}
+	f.warn(cmd, rows)
 	// The files come first, since a closed pipe ends the program.
 	saveErr := f.save(cmd, rows)
 	printErr := f.print(cmd, rows)
@@ -142,16 +143,26 @@ func (f *sweepFlags) save(cmd *cobra.Command, rows sweep.Rows) error {
 	return nil
 }
 
-func (f *sweepFlags) print(cmd *cobra.Command, rows sweep.Rows) error {
-	var short int
+// warn tells of runs whose figures may mislead.
+func (f *sweepFlags) warn(cmd *cobra.Command, rows sweep.Rows) {
+	var short, slow int
 	for _, row := range rows {
 		if row.Calls < f.config.Calls {
 			short++
+		}
+		if int64(row.Discarded) > row.Calls/20 {
+			slow++
 		}
 	}
 	if short > 0 {
 		cmd.PrintErrf("hapax: warning: --max-time ended %d of the runs before they had made %d calls\n", short, f.config.Calls)
 	}
+	if slow > 0 {
+		cmd.PrintErrf("hapax: warning: in %d of the runs this machine was slower than the clients' timer, so goodput and latency show its load\n", slow)
+	}
+}
+
+func (f *sweepFlags) print(cmd *cobra.Command, rows sweep.Rows) error {
 	if f.json {
 		return printJSON(cmd.OutOrStdout(), rows)
 	}

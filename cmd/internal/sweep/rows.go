@@ -22,21 +22,23 @@ type Row struct {
 
 // Figures are what a run measured.
 type Figures struct {
-	Calls           int64        `json:"calls"`      // writes that were begun
-	Doubled         int64        `json:"doubled"`    // those that ran more than once
-	Unanswered      int64        `json:"unanswered"` // those that the client gave up on
-	Retransmissions uint64       `json:"retransmissions"`
+	Calls           int64        `json:"calls"`           // writes that were begun
+	Doubled         int64        `json:"doubled"`         // those that ran more than once
+	Unanswered      int64        `json:"unanswered"`      // those that the client gave up on
+	Retransmissions uint64       `json:"retransmissions"` // less those discarded
+	Discarded       uint64       `json:"discarded"`       // copies that only this machine's slowness caused
 	Seconds         float64      `json:"seconds"`
 	Goodput         float64      `json:"goodput"` // answered calls a second
 	Latency         load.Latency `json:"latency_us"`
 }
 
-func figuresOf(r *load.Result) Figures {
+func figuresOf(r *load.Result, discarded uint64) Figures {
 	return Figures{
 		Calls:           r.Calls + r.Unknown + r.Failed,
 		Doubled:         *r.Doubled,
 		Unanswered:      r.Unknown + r.Failed,
-		Retransmissions: r.Retransmissions,
+		Retransmissions: r.Retransmissions - min(discarded, r.Retransmissions),
+		Discarded:       discarded,
 		Seconds:         r.Seconds,
 		Goodput:         r.Rate,
 		Latency:         r.Latency,
@@ -71,14 +73,14 @@ func (rows Rows) heading() []string {
 }
 
 func (rows Rows) writeCSV(w io.Writer) error {
-	records := [][]string{append(rows.heading(), "calls", "doubled", "unanswered", "retransmissions", "seconds", "goodput",
+	records := [][]string{append(rows.heading(), "calls", "doubled", "unanswered", "retransmissions", "discarded", "seconds", "goodput",
 		"latency_p50_us", "latency_p90_us", "latency_p99_us", "latency_p999_us", "latency_max_us")}
 	for _, r := range rows {
 		record := []string{r.Scheme}
 		for _, v := range r.Point {
 			record = append(record, decimal(v.Number))
 		}
-		record = append(record, fmt.Sprint(r.Repeat), fmt.Sprint(r.Calls), fmt.Sprint(r.Doubled), fmt.Sprint(r.Unanswered), fmt.Sprint(r.Retransmissions))
+		record = append(record, fmt.Sprint(r.Repeat), fmt.Sprint(r.Calls), fmt.Sprint(r.Doubled), fmt.Sprint(r.Unanswered), fmt.Sprint(r.Retransmissions), fmt.Sprint(r.Discarded))
 		for _, x := range []float64{r.Seconds, r.Goodput, r.Latency.P50, r.Latency.P90, r.Latency.P99, r.Latency.P999, r.Latency.Max} {
 			record = append(record, decimal(x))
 		}

@@ -112,12 +112,18 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 	if c.Logger != nil {
 		faults.Logger = c.Logger.With("run", row.name())
 	}
+	early := newEarlyFilter()
+	if earlyCopiesAreNoise(row.Point) {
+		faults.Script = early.script
+		faults.Observer = early
+	}
 	proxy, err := fault.Listen(anyPort, server, faults)
 	if err != nil {
 		return err
 	}
 	defer proxy.Close()
 
+	var discarded uint64
 	config := load.Config{
 		Network:     c.Network,
 		Addresses:   []string{proxy.Addr().String()},
@@ -134,8 +140,12 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 		ValueSize:    load.MarkSize,
 		CountDoubled: true,
 
-		Before: func() { proxy.SetRules(rulesFor(row.Point)) },
+		Before: func() {
+			early.takeCount()
+			proxy.SetRules(rulesFor(row.Point))
+		},
 		After: func() {
+			discarded = early.takeCount()
 			proxy.SetRules(nil)
 			select { // Copies that are still on their way will run too.
 			case <-time.After(2 * duration(row.Point.get(delay))):
@@ -156,7 +166,7 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 	if result.Doubt != nil {
 		return fmt.Errorf("cannot count the doubled writes: %w", result.Doubt)
 	}
-	row.Figures = figuresOf(result)
+	row.Figures = figuresOf(result, discarded)
 	return nil
 }
 

@@ -53,16 +53,35 @@ func TestWithNoCacheTheShareDoubledIsTheLoss(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
 			tolerance := 4 * math.Sqrt(c.burst*c.loss*(1-c.loss)/calls) // standard deviations
-			// A stall of this machine causes copies too. So a miss is tried again with a longer timer.
-			var rows Rows
-			for _, timer := range []string{"60ms", "250ms", "1s"} {
-				rows = run(t, "none", calls, fmt.Sprint("loss=", c.loss), fmt.Sprint("burst=", c.burst), "retransmit="+timer, "clients=100")
-				if rows[0].Calls == calls && math.Abs(float64(rows[0].Doubled)/calls-c.loss) <= tolerance {
-					return
-				}
+			rows := run(t, "none", calls, fmt.Sprint("loss=", c.loss), fmt.Sprint("burst=", c.burst))
+			if rows[0].Calls != calls || math.Abs(float64(rows[0].Doubled)/calls-c.loss) > tolerance {
+				t.Errorf("want a share of %v ± %.3f:\n%v", c.loss, tolerance, rows)
 			}
-			t.Errorf("want a share of %v ± %.3f:\n%v", c.loss, tolerance, rows)
 		})
+	}
+}
+
+func TestAStallOfTheMachineDoublesNoWrite(t *testing.T) {
+	t.Parallel()
+	// A timer of 1 µs makes any machine a slow one. No user can ask for it.
+	rows, err := Run(t.Context(), Config{
+		Axes:    []Axis{{backoffMax, []float64{1e-6}}, {clients, []float64{1}}},
+		Schemes: []string{"none"}, Repeats: 1, Network: "tcp", Calls: 10, Timeout: time.Minute, MaxTime: time.Minute,
+	})
+	check(t, err)
+	if r := rows[0]; r.Doubled != 0 || r.Discarded == 0 {
+		t.Errorf("got %+v", r.Figures)
+	}
+}
+
+func TestEarlyCopiesCountWhereTheSettingsCauseThem(t *testing.T) {
+	for vary, noise := range map[string]bool{
+		"loss=0.1": true, "delay=20ms": true, "adaptive=0": true, "jitter=0.5": true,
+		"delay=25ms": false, "retransmit=50ms": false, "adaptive=1": false, "delay=20ms jitter=0.5": false, "delay=1ms backoff-max=1ms": false,
+	} {
+		if got := earlyCopiesAreNoise(grid(configOf(t, "", 0, strings.Fields(vary)...).Axes)[0]); got != noise {
+			t.Errorf("%s: got %v", vary, got)
+		}
 	}
 }
 
