@@ -63,11 +63,10 @@ func TestWithNoCacheTheShareDoubledIsTheLoss(t *testing.T) {
 
 func TestAStallOfTheMachineDoublesNoWrite(t *testing.T) {
 	t.Parallel()
-	// A timer of 1 µs makes any machine a slow one. No user can ask for it.
-	rows, err := Run(t.Context(), Config{
-		Axes:    []Axis{{backoffMax, []float64{1e-6}}, {clients, []float64{1}}},
-		Schemes: []string{"none"}, Repeats: 1, Network: "tcp", Calls: 10, Timeout: time.Minute, MaxTime: time.Minute,
-	})
+	// For so many clients and so short a wait, any machine is slow.
+	c := configOf(t, "none", 600, "clients=200", "backoff-max=1ms", "tries=5")
+	c.Network = "tcp"
+	rows, err := Run(t.Context(), c)
 	check(t, err)
 	if r := rows[0]; r.Doubled != 0 || r.Discarded == 0 {
 		t.Errorf("got %+v", r.Figures)
