@@ -331,7 +331,7 @@ func (c *Client) noteAnswer(p *pending, sentAt time.Time) {
 	if size := int64(len(p.Args)); size > c.largest.Load() {
 		c.largest.Store(size)
 	}
-	if c.timer.Adaptive && p.sends == 1 {
+	if c.timer.Adaptive && p.Sends+p.sends == 1 {
 		c.timer.measured(time.Since(sentAt))
 	}
 }
