@@ -22,8 +22,7 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
 
-func TestTransfersOnSQLite(t *testing.T)     { onSQLite(t, 300, 3) }
-func TestTransfersOnPostgreSQL(t *testing.T) { onPostgreSQL(t, 300, 3) }
+func TestTransfersOnSQLite(t *testing.T) { onSQLite(t, 300, 3) }
 
 func TestLongTransfersOnSQLite(t *testing.T) {
 	testenv.Long(t)

@@ -133,3 +133,20 @@ func statementBesideOpenRows(t *testing.T, d database) {
 		t.Error("a statement waited for a row that was never scanned")
 	}
 }
+
+// The record is old when the sweep begins, and its renewal is not yet committed.
+func sweepPassesARecordThatIsBeingRenewed(t *testing.T, d database) {
+	db, store := d.open(t)
+	put(t, store, once.ID{}, someRecord(1))
+	renewal, err := db.Begin()
+	must(t, err)
+	defer renewal.Rollback()
+	_, err = renewal.Exec(`UPDATE once_records SET used = $1`, time.Unix(9, 0).UnixMicro())
+	must(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	must(t, store.Sweep(ctx, 0, time.Unix(5, 0)))
+	must(t, renewal.Commit())
+	wantRecords(t, store, 0, 1)
+}

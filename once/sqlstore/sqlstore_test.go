@@ -99,11 +99,12 @@ func TestPostgreSQL(t *testing.T) {
 	server := pgtest.Start(t)
 	testDatabase(t, func(t testing.TB) database { return newPostgres(t, server) })
 	for name, test := range map[string]func(*testing.T, database){
-		"OldSnapshotCommitsNothing":   oldSnapshotCommitsNothing,
-		"RoundTrips":                  roundTrips,
-		"AbortedWorkGetsNoRecord":     abortedWorkGetsNoRecord,
-		"AnyBytesUnderOldStringRules": anyBytesUnderOldStringRules,
-		"StatementBesideOpenRows":     statementBesideOpenRows,
+		"OldSnapshotCommitsNothing":            oldSnapshotCommitsNothing,
+		"SweepPassesARecordThatIsBeingRenewed": sweepPassesARecordThatIsBeingRenewed,
+		"RoundTrips":                           roundTrips,
+		"AbortedWorkGetsNoRecord":              abortedWorkGetsNoRecord,
+		"AnyBytesUnderOldStringRules":          anyBytesUnderOldStringRules,
+		"StatementBesideOpenRows":              statementBesideOpenRows,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newPostgres(t, server)) })
 	}
