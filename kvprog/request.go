@@ -65,6 +65,7 @@ type flight[R any] struct {
 
 func (f *flight[R]) run(ctx context.Context) answer[R] {
 	var sends int
+	var silences int // attempts that ran out of tries
 	var wait time.Duration
 	var refusals []error // the latest of each node
 	for {
@@ -81,6 +82,8 @@ func (f *flight[R]) run(ctx context.Context) answer[R] {
 		case a.err != nil && ctx.Err() != nil:
 			a.err = withRefusals(a.err, refusals)
 			return a
+		case f.ranOutOfTries(a) && silences < len(f.route.nodes)-1:
+			silences++ // Another node may answer.
 		case !f.worthRepeating(a):
 			if a.heard() {
 				f.route.prefer(a.node)
@@ -110,6 +113,11 @@ func (f *flight[R]) stretch(wait time.Duration) time.Duration {
 		return largePauses * wait
 	}
 	return wait
+}
+
+// ranOutOfTries reports whether a node stayed silent for all of [oncrpc.Backoff.Tries].
+func (f *flight[R]) ranOutOfTries(a answer[R]) bool {
+	return errors.Is(a.err, oncrpc.ErrUnanswered) && !errors.Is(a.err, oncrpc.ErrTooLarge) && f.route.life.Err() == nil
 }
 
 func (f *flight[R]) worthRepeating(a answer[R]) bool {
