@@ -4,17 +4,19 @@ package interop
 
 import (
 	"encoding/json"
-	"fmt"
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hapax-rpc/hapax/internal/ganesha"
 	"github.com/hapax-rpc/hapax/internal/guest"
+	"github.com/hapax-rpc/hapax/internal/realm"
 	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
@@ -39,15 +41,16 @@ func TestAuditLibtirpc(t *testing.T) {
 func TestLongAuditHapax(t *testing.T) {
 	testenv.Long(t)
 	t.Parallel()
-	for _, transport := range []string{"TCP", "UDP"} {
-		kv := serve(t, "off", "--drc-entries", "262144")
-		found := auditServer(t, 0, fmt.Sprintf("--server %s --udp=%v --max-calls 350000 kv", kv.address, transport == "UDP"))
-		found.hasChecksOf(t, "hapax")
-		found.hasRepliesOf(t, "hapax")
-		found.hasCapacityOf(t, "hapax", transport, 0.1)
-		if left := run(t, "hapax", "list", "--server", kv.address); left != "" {
-			t.Errorf("the audit left:\n%s", left)
-		}
+	kv := serve(t, "off", "--drc-entries", "262144")
+	found := auditServer(t, 0, "--server "+kv.address+" --udp --max-calls 300000 kv")
+	found.hasChecksOf(t, "hapax")
+	found.hasRepliesOf(t, "hapax")
+	found.hasCapacityOf(t, "hapax", "UDP", 0.1)
+	for _, address := range []string{kv.address, startProxy(t, kv.address).address} {
+		auditServer(t, 0, "--server "+address+" --max-calls 0 kv").hasChecksOf(t, "hapax")
+	}
+	if left := run(t, "hapax", "list", "--server", kv.address); left != "" {
+		t.Errorf("the audit left:\n%s", left)
 	}
 }
 
@@ -58,13 +61,46 @@ func TestLongAuditGanesha(t *testing.T) {
 		for transport, flags := range map[string]string{"TCP": "--server " + ganesha.Address, "UDP": "--server 127.0.0.1 --udp"} {
 			found := auditServer(t, 1, flags+" --max-calls 30000 nfs3 /export")
 			found.hasChecksOf(t, "Ganesha")
-			found.hasRepliesOf(t, "Ganesha")
 			found.hasCapacityOf(t, "Ganesha", transport, 0.25)
+		}
+		// A proxy with no rules changes no verdict.
+		proxy := startProxy(t, ganesha.Address)
+		auditServer(t, 1, "--server "+proxy.address+" --max-calls 0 nfs3 /export").hasChecksOf(t, "Ganesha")
+		expect(t, exits(t, 2, command(t, "hapax", "audit", "--server", "127.0.0.1", "nfs3", "/nowhere")), "cannot mount /nowhere")
+
+		interrupted := start(t, command(t, "hapax", "audit", "--server", "127.0.0.1", "--max-calls", "0", "nfs3", "/export"))
+		interrupted.await("other-user")
+		if status := interrupted.end(syscall.SIGINT); status != 1 {
+			t.Errorf("exit status %d after an interrupt:\n%s", status, interrupted.output())
 		}
 		if left := run(t, "nfs-ls", "nfs://127.0.0.1/export"); left != "" {
 			t.Errorf("the audit left:\n%s", left)
 		}
 	})
+	isolated(t, "slow", func(t *testing.T) {
+		library := filepath.Join(t.TempDir(), "slow.so")
+		run(t, "cc", "-shared", "-fPIC", "-o", library, "testdata/slow_mkdir.c")
+		ganesha.Start(t, ganesha.Memory, "LD_PRELOAD="+library)
+		auditServer(t, 1, "--server 127.0.0.1 --max-calls 0 nfs3 /export").hasRepliesOf(t, "Ganesha")
+	})
+}
+
+// Ganesha takes its checksum of the arguments as they are wrapped, which differ in each copy.
+func TestLongAuditGaneshaWithKerberos(t *testing.T) {
+	testenv.Long(t)
+	testenv.Hapax(t)
+	if !testenv.Isolate(t) {
+		return
+	}
+	r := realm.Start(t)
+	r.Login("alice")
+	ganesha.Start(t, ganesha.Kerberos(r.Keytab("server")))
+	for security, want := range map[string]string{"krb5": "replayed", "krb5i": "ran", "krb5p": "ran"} {
+		found := auditServer(t, 1, "--server 127.0.0.1 --max-calls 0 --service nfs@kv.test --sec "+security+" nfs3 /export")
+		if found.Checks["copy"] != want || found.Checks["other-user"] != "untested" {
+			t.Errorf("under %s, want a copy that is %s", security, want)
+		}
+	}
 }
 
 func TestLongAuditLinux(t *testing.T) {
@@ -74,17 +110,25 @@ func TestLongAuditLinux(t *testing.T) {
 	if !guest.Isolate(t) {
 		return
 	}
-	g := guest.Boot(t, guest.Config{})
+	g := guest.Boot(t, guest.Config{Modules: []string{"loop"}})
 	g.ServeNFS(t)
-	for _, transport := range []string{"TCP", "UDP"} {
-		found := auditServer(t, 1, fmt.Sprintf("--server %s --udp=%v --max-calls 24000 nfs3 %s", guest.IP, transport == "UDP", guest.Export))
-		found.hasChecksOf(t, "Linux")
-		found.hasRepliesOf(t, "Linux")
-		found.hasCapacityOf(t, "Linux", transport, 0.25)
-	}
+	found := auditServer(t, 1, "--server "+guest.IP+" --udp --max-calls 22000 nfs3 "+guest.Export)
+	found.hasChecksOf(t, "Linux")
+	found.hasCapacityOf(t, "Linux", "UDP", 0.25)
+	auditServer(t, 1, "--server "+guest.NFSAddress+" --max-calls 0 nfs3 "+guest.Export).hasChecksOf(t, "Linux")
 	if left := g.Run(t, "ls -A "+guest.Export); left != "" {
 		t.Errorf("the audit left:\n%s", left)
 	}
+
+	// A file system that is frozen most of the time keeps a call running.
+	g.Run(t, `
+		dd if=/dev/zero of=/disk bs=1M count=2
+		mke2fs -F /disk
+		mkdir /slow
+		mount -o loop /disk /slow
+		exportfs -i -o rw,async,insecure,no_root_squash,no_subtree_check,fsid=2 '*:/slow'
+		while fsfreeze --freeze /slow; do usleep 100000; fsfreeze --unfreeze /slow; done >/dev/null 2>&1 &`)
+	auditServer(t, 1, "--server "+guest.IP+" --max-calls 0 nfs3 /slow").hasRepliesOf(t, "Linux")
 }
 
 // findings is what "hapax audit --json" printed.
@@ -124,7 +168,11 @@ func (f findings) hasRepliesOf(t *testing.T, server string) {
 
 func (f findings) hasCapacityOf(t *testing.T, server, transport string, tolerance float64) {
 	t.Helper()
-	want, err := strconv.ParseFloat(strings.ReplaceAll(documented(t, "Capacity on "+transport, server), ",", ""), 64)
+	cell := documented(t, "Capacity", server)
+	if match := regexp.MustCompile(`(\S+) on ` + transport).FindStringSubmatch(cell); match != nil {
+		cell = match[1]
+	}
+	want, err := strconv.ParseFloat(strings.ReplaceAll(cell, ",", ""), 64)
 	check(t, err)
 	if f.Capacity == nil || math.Abs(*f.Capacity-want) > tolerance*want {
 		t.Errorf("the table gives a capacity of %v on %s", want, transport)

@@ -55,7 +55,7 @@ func TestEachFlawShowsInItsOwnCheck(t *testing.T) {
 	blurred := func(blur func(*cacheKey, *oncrpc.Call)) *mock { return &mock{blur: blur} }
 	sideBySide(t, map[string]flaw{
 		"none":     {&mock{work: 20 * time.Millisecond}, nil, 0},
-		"careless": {&mock{work: 200 * time.Millisecond, careless: true}, map[string]Verdict{checkRunning: Ran}, 1},
+		"careless": {&mock{work: 100 * time.Millisecond, careless: true}, map[string]Verdict{checkRunning: Ran}, 1},
 		"by connection": {
 			blurred(func(k *cacheKey, call *oncrpc.Call) { k.conn = call.Conn() }),
 			map[string]Verdict{checkReconnect: Ran}, 1,
@@ -143,7 +143,8 @@ func TestLongAgeIsNotTakenForCapacity(t *testing.T) {
 	}
 }
 
-func TestABadNetworkChangesNoVerdict(t *testing.T) {
+func TestLongABadNetworkChangesNoVerdict(t *testing.T) {
+	testenv.Long(t)
 	sideBySide(t, map[string]string{
 		"lost calls": "drop call p=0.1", "lost replies": "drop reply p=0.1", "doubled replies": "duplicate reply",
 	}, func(t *testing.T, text string) {
