@@ -54,7 +54,6 @@ Each failure is printed as the rules that repeat it under 'hapax proxy'. The exi
 status is 1 if there is one, and 2 if the command fails with no fault.`,
 		Example: `  hapax explore --to 127.0.0.1:7411 -- ./client {server}
   hapax explore --to 127.0.0.1:7411 --depth 2 -- sh test.sh`,
-		Args: cobra.MinimumNArgs(1),
 		RunE: e.run,
 	}
 	flags := cmd.Flags()
@@ -70,6 +69,8 @@ status is 1 if there is one, and 2 if the command fails with no fault.`,
 
 func (e *exploration) run(cmd *cobra.Command, words []string) error {
 	switch {
+	case len(words) == 0:
+		return errors.New("missing COMMAND; usage: " + cmd.UseLine())
 	case e.explorer.Depth == 0:
 		return errors.New("--depth must be 1 or more")
 	case e.explorer.MaxRuns == 0:
@@ -77,10 +78,12 @@ func (e *exploration) run(cmd *cobra.Command, words []string) error {
 	case e.explorer.Timeout == 0:
 		return errors.New("--timeout must be above 0")
 	}
-	if _, _, err := net.SplitHostPort(e.to); err != nil {
-		return fmt.Errorf("--to: %w", err)
+	if err := checkTo(e.to); err != nil {
+		return err
 	}
-	if _, err := exec.LookPath(words[0]); err != nil {
+	if _, err := exec.LookPath(words[0]); err != nil && strings.Contains(words[0], " ") {
+		return fmt.Errorf("cannot run %q: %w; put sh -c before a whole command line", words[0], errors.Unwrap(err))
+	} else if err != nil {
 		return fmt.Errorf("cannot run %q: %w", words[0], errors.Unwrap(err))
 	}
 	e.words = words

@@ -91,6 +91,9 @@ How long delay and duplicate wait:
 }
 
 func (p *proxy) run(cmd *cobra.Command) error {
+	if err := checkTo(p.to); err != nil {
+		return err
+	}
 	rules, err := untilInterrupt(cmd.Context(), p.rules.read)
 	if err != nil {
 		return err
@@ -100,7 +103,7 @@ func (p *proxy) run(cmd *cobra.Command) error {
 		p.config.MaxRecord = 0
 	}
 	reread := make(chan os.Signal, 1)
-	if p.rules.file != "" {
+	if len(p.rules.files) > 0 {
 		signal.Notify(reread, syscall.SIGHUP)
 		defer signal.Stop(reread)
 	}
@@ -147,14 +150,30 @@ func (p *proxy) run(cmd *cobra.Command) error {
 	}
 }
 
+// checkTo names the flag, which the errors of package fault cannot.
+func checkTo(address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = net.LookupPort("udp", port)
+	}
+	if err != nil {
+		return fmt.Errorf("--to: %w; want HOST:PORT, and 'hapax info HOST' lists a server's ports", err)
+	}
+	return nil
+}
+
 func (p *proxy) reread(ctx context.Context, running *fault.Proxy, log *slog.Logger) {
-	rules, err := untilInterrupt(ctx, p.rules.read)
+	var rules []fault.Rule
+	err := p.rules.checkRereadable()
+	if err == nil {
+		rules, err = untilInterrupt(ctx, p.rules.read)
+	}
 	if err != nil {
 		log.Error("keeping the old rules", "error", err)
 		return
 	}
 	running.SetRules(rules)
-	log.Info("reread the rules", "file", p.rules.file, "rules", len(rules))
+	log.Info("reread the rules", "file", strings.Join(p.rules.files, ","), "rules", len(rules))
 }
 
 func (p *proxy) printTotals(w io.Writer, totals fault.Totals) {

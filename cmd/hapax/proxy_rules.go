@@ -21,7 +21,7 @@ const maxRulesFile = 1 << 20
 // ruleFlags are the flags that give the proxy its rules.
 type ruleFlags struct {
 	texts   []string
-	file    string
+	files   []string
 	specs   []string
 	options idl.Options
 }
@@ -29,7 +29,7 @@ type ruleFlags struct {
 func (f *ruleFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.texts, "rule", nil, "a fault and the messages that meet it; give `RULE` in quotes, as often as needed")
-	flags.StringVar(&f.file, "rules", "", "take more rules from `FILE`, one a line, and again at each SIGHUP")
+	flags.StringArrayVar(&f.files, "rules", nil, "take more rules from `FILE`, one a line, and again at each SIGHUP (repeatable)")
 	flags.StringArrayVar(&f.specs, "spec", nil, "let rules use the names in this .x `FILE` (repeatable)")
 	cobra.CheckErr(cmd.MarkFlagFilename("spec", "x"))
 	specVar(flags, &f.options)
@@ -49,29 +49,38 @@ func (f *ruleFlags) read() ([]fault.Rule, error) {
 		}
 		rules = append(rules, rule)
 	}
-	lines, err := f.lines()
-	if err != nil {
-		return nil, fmt.Errorf("--rules: %w", err)
-	}
-	for i, line := range lines {
-		text, _, _ := strings.Cut(line, "#")
-		if strings.TrimSpace(text) == "" {
-			continue
-		}
-		rule, err := names.ParseRule(text)
+	for _, path := range f.files {
+		lines, err := readRuleLines(path)
 		if err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", f.file, i+1, err)
+			return nil, fmt.Errorf("--rules: %w", err)
 		}
-		rules = append(rules, rule)
+		for i, line := range lines {
+			text, _, _ := strings.Cut(line, "#")
+			if strings.TrimSpace(text) == "" {
+				continue
+			}
+			rule, err := names.ParseRule(text)
+			if err != nil {
+				return nil, fmt.Errorf("%s:%d: %w", path, i+1, err)
+			}
+			rules = append(rules, rule)
+		}
 	}
 	return rules, nil
 }
 
-func (f *ruleFlags) lines() ([]string, error) {
-	if f.file == "" {
-		return nil, nil
+// checkRereadable refuses a pipe, which would now be empty and so end its rules unasked.
+func (f *ruleFlags) checkRereadable() error {
+	for _, path := range f.files {
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("--rules: %s is no regular file, so it cannot be read again", path)
+		}
 	}
-	file, err := os.Open(f.file)
+	return nil
+}
+
+func readRuleLines(path string) ([]string, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +90,7 @@ func (f *ruleFlags) lines() ([]string, error) {
 		return nil, err
 	}
 	if len(text) > maxRulesFile {
-		return nil, fmt.Errorf("%s has more than %d MiB", f.file, maxRulesFile>>20)
+		return nil, fmt.Errorf("%s has more than %d MiB", path, maxRulesFile>>20)
 	}
 	return strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n"), nil
 }
