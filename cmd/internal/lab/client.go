@@ -28,7 +28,7 @@ func (r *run) client(name string, addresses ...string) *client {
 
 func (r *run) clientOn(transport, name string, addresses ...string) *client {
 	dialer := kvprog.Dialer{Scheme: kvprog.Scheme(r.scheme), Failover: 5 * retransmit}
-	if r.scheme == None {
+	if r.scheme == None || r.scheme == Stored {
 		dialer.Scheme = kvprog.SchemeDRC
 	}
 	// The machine name tells the diagram, and a reader of the capture, who called.

@@ -18,6 +18,7 @@ var failover = experiment{name: "failover", title: "the leader is killed between
 	twice("The write was in the log, but its reply was only in the dead leader's cache."),
 	once("The clerk's number and reply are part of the replicated state, so the new leader has them."),
 	once("The slot's number and reply are part of the replicated state, so the new leader has them."),
+	once("The write and its reply were one entry of the log. The service's address moves, so the survivor sees the same client and XID."),
 )}
 
 var clusterChaos = experiment{name: "cluster-chaos", title: "many clients meet random faults while nodes are killed", onlyByName: true, trials: chaosTrials(killUnderLoad)}
@@ -72,6 +73,10 @@ func (r *run) leader(nodes []*node) (leader *node) {
 func retryAfterFailover(r *run) {
 	nodes := r.cluster()
 	leader := r.leader(nodes)
+	if r.scheme == Stored {
+		retryAtMovedAddress(r, nodes, leader)
+		return
+	}
 	survivor := nodes[(slices.Index(nodes, leader)+1)%len(nodes)]
 	c := r.client(clientLane, leader.proxy, survivor.proxy)
 	held, release := r.net.hold(survivor.name)

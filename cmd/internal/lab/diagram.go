@@ -71,7 +71,7 @@ func (d diagram) lanes() []string {
 	return slices.Concat(clients, []string{networkLane}, d.servers)
 }
 
-var cacheHolds = map[Scheme]string{None: "turned off", DRC: "of XIDs", Clerk: "of clerks", Session: "of slots"}
+var cacheHolds = map[Scheme]string{None: "turned off", DRC: "of XIDs", Clerk: "of clerks", Session: "of slots", Stored: "of XIDs, on disk"}
 
 // Diagram returns the run's diagram, ready to be drawn.
 func (r Result) Diagram() sequence.Diagram {

@@ -20,16 +20,18 @@ import (
 // A Scheme is how the server recognises a repeated write.
 type Scheme string
 
-// The schemes. None is version 1 of the program with its cache turned off.
+// The schemes. None is version 1 of the program with its cache turned off, and Stored
+// is version 1 with its cache kept with the data.
 const (
 	None    Scheme = "none"
 	DRC     Scheme = "drc"
 	Clerk   Scheme = "clerk"
 	Session Scheme = "session"
+	Stored  Scheme = "drc-store"
 )
 
-// Schemes lists them from the weakest to the strongest.
-var Schemes = []Scheme{None, DRC, Clerk, Session}
+// Schemes lists them in the order of the table's columns.
+var Schemes = []Scheme{None, DRC, Clerk, Session, Stored}
 
 // An experiment is a question, and the trials that answer it.
 type experiment struct {

@@ -58,14 +58,14 @@ func TestLab(t *testing.T) {
 
 	t.Run("outcomes", func(t *testing.T) {
 		for experiment, want := range map[string]string{
-			"lost-reply":       "2! 1 1 1",
-			"duplicate":        "2! 1 1 1",
-			"late-copy":        "2! 1 1 1",
-			"new-port":         "2! 2! 1 1",
-			"new-xid":          "2! 2! 1 1",
-			"eviction":         "2! 2! 1 1",
-			"crash":            "2! 2! 1 1",
-			"expiry":           "2! 2! 2! 1",
+			"lost-reply":       "2! 1 1 1 1",
+			"duplicate":        "2! 1 1 1 1",
+			"late-copy":        "2! 1 1 1 1",
+			"new-port":         "2! 2! 1 1 2!",
+			"new-xid":          "2! 2! 1 1 2!",
+			"eviction":         "2! 2! 1 1 2!",
+			"crash":            "2! 2! 1 1 1",
+			"expiry":           "2! 2! 2! 1 2!",
 			"xid-collision":    "scope-host:0! default:1",
 			"exclusive-create": "no-verifier:1! verifier:1",
 			"ids":              "shards:0! one-counter:0 crash:0",
@@ -77,8 +77,8 @@ func TestLab(t *testing.T) {
 				t.Errorf("%s: got %q, want %q", experiment, got, want)
 			}
 		}
-		for i, r := range results[:32] {
-			if r.Sent != 2 || r.Scheme != Schemes[i%4] || r.Unknown != (r.Name() == "expiry-session") {
+		for i, r := range results[:40] {
+			if r.Sent != 2 || r.Scheme != Schemes[i%5] || r.Unknown != (r.Name() == "expiry-session") {
 				t.Errorf("%+v", r)
 			}
 		}
@@ -197,7 +197,7 @@ func TestClockFailsRatherThanWraps(t *testing.T) {
 }
 
 func TestFailover(t *testing.T) {
-	if got := outcomes(runLab(t, Config{Name: "failover"}), "failover"); got != "2! 2! 1 1" {
+	if got := outcomes(runLab(t, Config{Name: "failover"}), "failover"); got != "2! 2! 1 1 1" {
 		t.Errorf("got %q", got)
 	}
 }

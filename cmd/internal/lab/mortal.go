@@ -27,6 +27,9 @@ func (r *run) mortal(flags ...string) *mortal {
 	if r.scheme == None {
 		m.flags = append(m.flags, "--drc-entries", "0")
 	}
+	if r.scheme == Stored {
+		m.flags = append(m.flags, "--drc-store")
+	}
 	r.atEnd(func() {
 		m.kill()
 		os.RemoveAll(dir)

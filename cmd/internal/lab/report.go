@@ -30,7 +30,7 @@ func (rs Results) chapters() (table, all []chapter) {
 	return table, all
 }
 
-var headings = map[Scheme]string{None: "no cache", DRC: "v1, cache", Clerk: "v2, clerk", Session: "v3, session"}
+var headings = map[Scheme]string{None: "no cache", DRC: "v1, cache", Clerk: "v2, clerk", Session: "v3, session", Stored: "v1, stored"}
 
 // Heading names the run among those of its experiment.
 func (r Result) Heading() string {

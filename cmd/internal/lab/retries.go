@@ -56,7 +56,11 @@ func told(write history.Op) string {
 }
 
 func copyWhileRunning(r *run) {
-	kv, cache := r.store(kvserver.Config{}), r.cache(drc.Config{})
+	var config kvserver.Config
+	if r.scheme == Stored {
+		config = r.cached(config, drc.Config{})
+	}
+	kv, cache := r.store(config), r.cache(drc.Config{})
 	var stalled atomic.Bool
 	resume := make(chan struct{})
 	slow := oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
@@ -102,7 +106,7 @@ func copyAfterNewerWrite(r *run) {
 
 func retryAfterOtherCalls(r *run) {
 	const entries, others = 16, 64
-	c := r.client(clientLane, r.proxy("", r.serve(r.store(kvserver.Config{Cache: r.cache(drc.Config{MaxEntries: entries})}))))
+	c := r.client(clientLane, r.proxy("", r.serve(r.store(r.cached(kvserver.Config{}, drc.Config{MaxEntries: entries})))))
 	r.readBack(c, r.retryAfter(c, appendX, func() {
 		r.net.banner("the client makes %d other writes; the XID cache holds %d", others, entries)
 		r.net.offstage(func() {
@@ -115,7 +119,7 @@ func retryAfterOtherCalls(r *run) {
 
 func retryAfterSilence(r *run) {
 	const ttl, lease = 250 * time.Millisecond, time.Second
-	kv := r.store(kvserver.Config{Cache: r.cache(drc.Config{TTL: ttl}), Lease: lease})
+	kv := r.store(r.cached(kvserver.Config{Lease: lease}, drc.Config{TTL: ttl}))
 	c := r.client(clientLane, r.proxy("", r.serve(kv)))
 	write := r.retryAfter(c, appendX, func() {
 		r.net.locked(func() { r.net.silent = true })
@@ -123,7 +127,7 @@ func retryAfterSilence(r *run) {
 		since := time.Now()
 		r.await("the server to forget", func() bool {
 			for _, counter := range kv.Counters() {
-				if (counter.Name == "clerks" || counter.Name == "sessions") && counter.Value > 0 {
+				if (counter.Name == "clerks" || counter.Name == "sessions" || counter.Name == "drc_stored") && counter.Value > 0 {
 					return false
 				}
 			}

@@ -22,7 +22,7 @@ func (r *run) cache(config drc.Config) *drc.Cache {
 	return drc.New(config)
 }
 
-// store opens a store in memory.
+// store opens a store in this process.
 func (r *run) store(config kvserver.Config) *kvserver.Server {
 	config.Logger = quiet
 	kv, err := kvserver.Open(config)
@@ -62,5 +62,5 @@ func (r *run) proxy(name, server string, rules ...string) string {
 
 // usualServer starts a server with default settings behind the network.
 func (r *run) usualServer(name string, rules ...string) string {
-	return r.proxy(name, r.serve(r.store(kvserver.Config{Cache: r.cache(drc.Config{})})), rules...)
+	return r.proxy(name, r.serve(r.store(r.cached(kvserver.Config{}, drc.Config{}))), rules...)
 }
