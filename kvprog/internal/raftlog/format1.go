@@ -76,7 +76,7 @@ func (f *Format1) checkTerms(lastTerm uint64) error {
 		case (name == termName || name == voteTermName) && len(value) == 8:
 			numbers[name] = binary.BigEndian.Uint64(value)
 		default:
-			return fmt.Errorf("its log has the malformed variable %q", name)
+			return fmt.Errorf("its log has the malformed variable %.40q", name)
 		}
 	}
 	if term := numbers[termName]; term < max(lastTerm, numbers[voteTermName]) {
@@ -167,11 +167,14 @@ func (f *Format1) Scan(after uint64, visit func(*raft.Log) error) (err error) {
 		if info.Size() < tx.Size() {
 			return fmt.Errorf("its log was cut short, to %d of %d bytes", info.Size(), tx.Size())
 		}
-		tx.Bucket([]byte("conf")).ForEach(func(name, value []byte) error {
+		err := eachRecord(tx, "conf", func(name, value []byte) error {
 			f.variables[string(name)] = append([]byte{}, value...)
 			return nil
 		})
-		return tx.Bucket([]byte("logs")).ForEach(func(key, value []byte) error {
+		if err != nil {
+			return err
+		}
+		return eachRecord(tx, "logs", func(key, value []byte) error {
 			e := new(raft.Log)
 			index := binary.BigEndian.Uint64(key)
 			handle := new(codec.MsgpackHandle)
@@ -184,6 +187,17 @@ func (f *Format1) Scan(after uint64, visit func(*raft.Log) error) (err error) {
 			}
 			return visit(e)
 		})
+	})
+}
+
+// eachRecord visits a bucket. bbolt believes a damaged length, and a copy of such a
+// record would take gigabytes.
+func eachRecord(tx *bbolt.Tx, bucket string, visit func(key, value []byte) error) error {
+	return tx.Bucket([]byte(bucket)).ForEach(func(key, value []byte) error {
+		if int64(len(key))+int64(len(value)) > tx.Size() {
+			return errors.New("its log has a record that is longer than the file")
+		}
+		return visit(key, value)
 	})
 }
 
