@@ -17,6 +17,7 @@ import (
 
 	"github.com/hapax-rpc/hapax/cmd/internal/history"
 	"github.com/hapax-rpc/hapax/cmd/internal/load"
+	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
 )
 
@@ -112,7 +113,9 @@ func partition(n *node, from []*node) (heal func()) {
 	return func() { hold(false) }
 }
 
-func TestChaos(t *testing.T) {
+func TestLongChaos(t *testing.T) {
+	testenv.Long(t)
+	t.Parallel()
 	r := newRig(t, true, "--election-timeout", "200ms", "--snapshot-after", "64KiB", "--lease", "4s", "--id-batch", "50")
 	finish := r.recordHistory()
 	dice, tally := rand.New(rand.NewPCG(*seed, 0)), map[string]int{}

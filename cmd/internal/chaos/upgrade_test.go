@@ -39,6 +39,7 @@ func buildRelease(t *testing.T) string {
 
 func TestLongUpgradeUnderLoad(t *testing.T) {
 	testenv.Long(t)
+	t.Parallel()
 	release, current := buildRelease(t), testenv.Hapax(t)
 	r := newRigOf(t, release, false, "--election-timeout", "200ms", "--snapshot-after", "16KiB", "--lease", "4s", "--id-batch", "50")
 	finish := r.recordHistory()

@@ -101,15 +101,18 @@ func refusesOrAgrees(a, c *host, behind string, want map[string]string) (refusal
 	return nil, nil
 }
 
-func TestDamagedNodeRefusesOrAgrees(t *testing.T) { testDamage(t, 1) }
+func TestDamagedNodeRefusesOrAgrees(t *testing.T) { testDamage(t, "killed", 1) }
 
 func TestLongDamagedNodeRefusesOrAgrees(t *testing.T) {
 	testenv.Long(t)
-	testDamage(t, 8)
+	t.Parallel()
+	for _, state := range []string{"killed", "stopped"} {
+		t.Run(state, func(t *testing.T) { testDamage(t, state, 8) })
+	}
 }
 
 // Only a and b have the latest writes, and b stays down. If a forgets any, c may lead.
-func testDamage(t *testing.T, perFile int) {
+func testDamage(t *testing.T, state string, perFile int) {
 	t.Parallel()
 	r := plan(t, "a", "b", "c")
 	r.ctx = t.Context()
@@ -137,46 +140,43 @@ func testDamage(t *testing.T, perFile int) {
 		put(fmt.Sprint("last", i), 20<<10)
 	}
 	a.has("last3", want["last3"])
-	images := map[string]string{"killed": r.image(a.setup.Dir)}
+	image := r.image(a.setup.Dir)
 	b.stop()
 	a.stop()
-	if perFile > 1 {
-		images["stopped"] = r.image(a.setup.Dir)
+	if state == "stopped" {
+		image = r.image(a.setup.Dir)
 	}
 	a.setup.ElectionTimeout = 50 * time.Millisecond
 	c.setup.ElectionTimeout = 50 * time.Millisecond
 
 	dice := rand.New(rand.NewPCG(*damageSeed, 0))
 	runs, refusals := 0, 0
-	for _, state := range slices.Sorted(maps.Keys(images)) {
-		image := images[state]
-		a.resetTo(image)
-		if refusal, fault := refusesOrAgrees(a, c, behind, want); refusal != nil || fault != nil {
-			t.Fatalf("%s and whole: %v, %v", state, refusal, fault)
-		}
-		check(fs.WalkDir(os.DirFS(image), ".", func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() || strings.Contains(name, "OPTIONS") && state != "stopped" {
-				return err
-			}
-			content := must(os.ReadFile(filepath.Join(image, name)))
-			for _, d := range damagesOf(content, perFile, dice) {
-				a.resetTo(image)
-				check(d.do(filepath.Join(a.setup.Dir, name), bytes.Clone(content)))
-				refusal, fault := refusesOrAgrees(a, c, behind, want)
-				runs++
-				switch {
-				case fault != nil:
-					t.Errorf("%s, %s %s: %v", state, name, d.what, fault)
-				case refusal == nil:
-				case strings.Contains(refusal.Error(), "hapax cluster remove a"), strings.Contains(refusal.Error(), "use a newer hapax"):
-					refusals++
-				default:
-					t.Errorf("%s, %s %s: the refusal does not say how to replace the node: %v", state, name, d.what, refusal)
-				}
-			}
-			return nil
-		}))
+	a.resetTo(image)
+	if refusal, fault := refusesOrAgrees(a, c, behind, want); refusal != nil || fault != nil {
+		t.Fatalf("%s and whole: %v, %v", state, refusal, fault)
 	}
+	check(fs.WalkDir(os.DirFS(image), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || strings.Contains(name, "OPTIONS") && state != "stopped" {
+			return err
+		}
+		content := must(os.ReadFile(filepath.Join(image, name)))
+		for _, d := range damagesOf(content, perFile, dice) {
+			a.resetTo(image)
+			check(d.do(filepath.Join(a.setup.Dir, name), bytes.Clone(content)))
+			refusal, fault := refusesOrAgrees(a, c, behind, want)
+			runs++
+			switch {
+			case fault != nil:
+				t.Errorf("%s, %s %s: %v", state, name, d.what, fault)
+			case refusal == nil:
+			case strings.Contains(refusal.Error(), "hapax cluster remove a"), strings.Contains(refusal.Error(), "use a newer hapax"):
+				refusals++
+			default:
+				t.Errorf("%s, %s %s: the refusal does not say how to replace the node: %v", state, name, d.what, refusal)
+			}
+		}
+		return nil
+	}))
 	t.Logf("%d kinds of damage, of which %d were refused", runs, refusals)
 }
 

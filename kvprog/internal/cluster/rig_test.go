@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"flag"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -23,6 +24,12 @@ import (
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
+
+// These tests mostly wait for time-outs, so more may run at once than there are cores.
+func TestMain(m *testing.M) {
+	check(flag.Set("test.parallel", "6"))
+	m.Run()
+}
 
 func check(err error) {
 	if err != nil {

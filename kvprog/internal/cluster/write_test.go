@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
@@ -53,7 +54,8 @@ func TestMinorityRefuses(t *testing.T) {
 	leader.has("k", "")
 }
 
-func TestLargeCommandsAndResultsAreForwarded(t *testing.T) {
+func TestLongLargeCommandsAndResultsAreForwarded(t *testing.T) {
+	testenv.Long(t)
 	_, follower, _ := three(t, steady).roles()
 	large := strings.Repeat("v", kvprog.KV_MAX_VALUE-1)
 	follower.put("k", large)
