@@ -39,14 +39,23 @@ type Part struct {
 	Order   []*Op // the longest order found, without the pending operations
 
 	// The rest is about a violation.
-	State   string   // what Order leaves
-	Stuck   []*Op    // what cannot be ordered next
-	AtFault *Op      // the one of Stuck whose own answer does not fit; the others wait for it
-	Repeat  *Repeat  // a write that ran twice, if the answers show one
-	Clues   []string // about the answer at fault
+	State  string   // what Order leaves
+	Stuck  []*Op    // what cannot be ordered next
+	Misfit *Op      // the one of Stuck whose own answer does not fit; the others wait for it
+	Repeat *Repeat  // a write that ran twice, if the answers show one
+	Clues  []string // about the answer of Misfit
 
 	quoter quoter
 	slacks []slack // of the flips in Order, for a single key
+}
+
+// AtFault returns the operation to blame for a violation: a write that ran twice,
+// or else the one whose answer does not fit.
+func (p Part) AtFault() *Op {
+	if p.Repeat != nil {
+		return p.Repeat.Write
+	}
+	return p.Misfit
 }
 
 // Check decides whether ops is linearizable. When ctx ends, it is Undecided,
@@ -58,7 +67,7 @@ func Check(ctx context.Context, ops []Op) Report {
 		if o.Pending() {
 			report.Pending++
 		} else if o.Kind == List && o.ok() && !o.wellFormed() {
-			report.add([]Part{{Subject: "a list", Verdict: NotLinearizable, Ops: []*Op{o}, Stuck: []*Op{o}, AtFault: o,
+			report.add([]Part{{Subject: "a list", Verdict: NotLinearizable, Ops: []*Op{o}, Stuck: []*Op{o}, Misfit: o,
 				State: "its keys are out of order, or not the ones asked for"}})
 		}
 	}

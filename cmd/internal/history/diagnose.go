@@ -14,15 +14,15 @@ import (
 // diagnose explains a violation, given the deepest state that the search reached
 // and the events that were left. Nothing here bears on the verdict.
 func (part *Part) diagnose(p partition, deepest *state, left []*event) {
-	part.Stuck, part.AtFault = stuck(left)
+	part.Stuck, part.Misfit = stuck(left)
 	part.quoter = quoter{}
 	var held register
 	if len(p.keys) == 1 {
 		held = deepest.cells[0].worlds[0].register
 		part.Repeat = findRepeat(part, held)
-		part.Clues = slices.DeleteFunc([]string{difference(held, part.AtFault), part.staleness(held)}, func(clue string) bool { return clue == "" })
-		if part.AtFault.sawValue() {
-			part.quoter.contrast(held.value, part.AtFault.Result)
+		part.Clues = slices.DeleteFunc([]string{difference(held, part.Misfit), part.staleness(held), part.disappearance(held)}, func(clue string) bool { return clue == "" })
+		if part.Misfit.sawValue() {
+			part.quoter.contrast(held.value, part.Misfit.Result)
 		}
 		if name, ok := p.names[p.keys[0]]; ok {
 			part.quoter[p.keys[0]] = name
@@ -35,7 +35,7 @@ func (part *Part) diagnose(p partition, deepest *state, left []*event) {
 // stuck returns the operations, among those left, that could have come next:
 // the ones called before any returned. But if one of them returned before a lower
 // revision or id was even asked for, those two are the whole story.
-func stuck(left []*event) (ops []*Op, atFault *Op) {
+func stuck(left []*event) (ops []*Op, misfit *Op) {
 	deadline := slices.MinFunc(left, byReturn).ret
 	var next []*event
 	var lowest *event
@@ -84,19 +84,19 @@ func (e *event) waitsFor(other *event) bool {
 	return true // Its answer shows too little to rule any write out.
 }
 
-// source returns the latest ordered write that left the value which the operation at fault saw.
+// source returns the latest ordered write that left the value which the misfit saw.
 func (part *Part) source() *Op {
 	for _, w := range slices.Backward(part.Order) {
-		if part.AtFault.sawValue() && !w.onlyReads() && w.Kind != Delete && w.Result+w.Value == part.AtFault.Result {
+		if part.Misfit.sawValue() && !w.onlyReads() && w.Kind != Delete && w.Result+w.Value == part.Misfit.Result {
 			return w
 		}
 	}
 	return nil
 }
 
-// staleness says so if the operation at fault saw a value that had been replaced.
+// staleness says so if the misfit saw a value that had been replaced.
 func (part *Part) staleness(held register) string {
-	o, w := part.AtFault, part.source()
+	o, w := part.Misfit, part.source()
 	if w == nil || part.Repeat != nil || o.Result == held.value {
 		return ""
 	}
@@ -105,6 +105,20 @@ func (part *Part) staleness(held register) string {
 		clue += ": the read is stale, or a late copy of that put ran"
 	}
 	return clue
+}
+
+// disappearance says so if the misfit found a key missing while a delete was in
+// flight. A delete leaves no value, so nothing can prove that it ran twice.
+func (part *Part) disappearance(held register) string {
+	o := part.Misfit
+	_, fitsIfMissing := register{}.step(o)
+	deleting := slices.ContainsFunc(part.Ops, func(d *Op) bool {
+		return d.Kind == Delete && d.Call <= o.Return && (d.Return >= o.Call || d.Pending())
+	})
+	if !held.exists || !fitsIfMissing || o.Kind == Put || o.Kind == List || !deleting || part.Repeat != nil {
+		return ""
+	}
+	return fmt.Sprintf("line %d found the key missing: a write was lost, or a delete that was in flight ran again", o.Line)
 }
 
 // difference shows how the value that o saw departs from the one held, if that is easy to miss.

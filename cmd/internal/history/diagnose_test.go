@@ -37,6 +37,7 @@ func TestARepeatIsNamed(t *testing.T) {
 		"lost write":         {inTurn(appendX, `"op":"append","value":"y","result":"x"`, `"op":"get","result":"x"`), ""},
 		"equal appends":      {inTurn(appendX, appendX+`,"result":"x"`, putA, `"op":"get","result":"xx"`), ""},
 		"part of a put":      {inTurn(`"op":"put","value":"axe"`, putB, appendX+`,"result":"axe"`), ""},
+		"delete trips":       {inTurn(putA, `"op":"delete","status":"KV_NOENT"`), "line 2 found the key missing: a write was lost, or a delete"},
 		"invented value":     {inTurn(putB, getA), ""},
 	} {
 		report := Check(t.Context(), read(t, test.history))
@@ -66,15 +67,15 @@ func TestTheCulpritIsFoundInACrowd(t *testing.T) {
 		if doubled && (part.Repeat == nil || part.Repeat.Write.Line != w.doubled) {
 			t.Errorf("seed %d: line %d ran twice, but got %v", seed, w.doubled, part.Repeat)
 		}
-		if !doubled && (part.AtFault != &ops[wrong] || part.Repeat != nil) {
-			t.Errorf("seed %d: line %d is at fault, but got %v and %v", seed, wrong+1, part.AtFault, part.Repeat)
+		if !doubled && (part.Misfit != &ops[wrong] || part.Repeat != nil) {
+			t.Errorf("seed %d: line %d is at fault, but got %v and %v", seed, wrong+1, part.Misfit, part.Repeat)
 		}
 	}
 }
 
 func TestTheCasesAreExplained(t *testing.T) {
 	for name, want := range map[string][]string{
-		"slow-bystander": {"line 202 is at fault"},
+		"slow-bystander": {"the answer of line 202 does not fit"},
 		"long-japanese":  {`from byte 195 on, line 2 saw "丁東京`, `and not "一東京`, "丁目一東京", "丁目丁東京"},
 		"spaces":         {`"a  b"`, `from byte 2 on, line 2 saw "b" and not " b"`},
 	} {

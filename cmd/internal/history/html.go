@@ -70,14 +70,14 @@ func (r Report) WriteHTML(w io.Writer) error {
 
 func draw(p Part, id string) *timeline {
 	t := &timeline{Part: p, ID: id, rows: map[*Op]*row{}}
-	if p.AtFault == nil {
+	if p.Misfit == nil {
 		t.addGroup("", p.Ops[:min(len(p.Ops), drawnOps)])
 	} else {
-		first := max(0, slices.Index(p.Ops, p.AtFault)-drawnOps/2)
+		first := max(0, slices.Index(p.Ops, p.Misfit)-drawnOps/2)
 		t.addGroup("The fault", p.story())
-		t.addGroup("Bystanders: they wait for the operation at fault", p.bystanders())
+		t.addGroup("Bystanders: they wait for the answer that does not fit", p.bystanders())
 		t.addGroup("Other operations of that time", p.Ops[first:min(len(p.Ops), first+drawnOps)])
-		t.Fault = t.rows[p.AtFault]
+		t.Fault = t.rows[p.AtFault()]
 	}
 	t.Drawn = len(t.rows)
 	t.label()
@@ -88,7 +88,7 @@ func draw(p Part, id string) *timeline {
 // story returns the operations that it takes to see a violation: first those
 // that were ordered, in that order.
 func (p Part) story() []*Op {
-	ops := append(slices.Clone(p.lastOrdered()), p.source(), p.AtFault)
+	ops := append(slices.Clone(p.lastOrdered()), p.source(), p.Misfit)
 	if p.Repeat != nil {
 		ops = append(ops, p.Repeat.Write, p.Repeat.Witness)
 	}
@@ -129,15 +129,13 @@ func (t *timeline) label() {
 	for _, o := range t.Stuck {
 		t.rows[o].Class = "bystander"
 	}
-	if t.Fault != nil {
-		t.Fault.Class, t.Fault.Tag = "stuck", "at fault"
+	if t.Fault == nil {
+		return
 	}
+	t.rows[t.Misfit].Class, t.rows[t.Misfit].Tag = "misfit", "does not fit"
+	t.Fault.Class, t.Fault.Tag = "stuck", "at fault"
 	if t.Repeat != nil {
-		r := t.rows[t.Repeat.Write]
-		r.Tag = "ran twice"
-		if r != t.Fault {
-			r.Class = "repeat"
-		}
+		t.Fault.Tag = "ran twice"
 	}
 }
 

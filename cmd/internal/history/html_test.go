@@ -41,6 +41,7 @@ func TestLongPagesInABrowser(t *testing.T) {
 		return fmt.Sprintf(`"op":"put","key":"%s","value":"%d%[1]s"`, strings.Repeat("東", 60), line)
 	}
 	reports["tall"] = Check(t.Context(), read(t, inTurn(long(1), long(2), long(3), long(4), strings.NewReplacer("put", "get", "value", "result").Replace(long(1)))))
+	reports["twice"] = Check(t.Context(), read(t, inTurn(`"op":"append","value":"x"`, `"op":"get","result":"xx"`)))
 	for _, name := range []string{"slow-bystander", "scripts", "long-japanese", "spaces"} {
 		reports[name] = checkFile(t, name)
 	}
@@ -48,6 +49,7 @@ func TestLongPagesInABrowser(t *testing.T) {
 	claims := map[string]string{
 		"crowd":          `document.querySelector(".finding").textContent.startsWith("line 1500 ran twice")`,
 		"tall":           `document.querySelectorAll(".timeline .bar").length === 5`,
+		"twice":          `document.querySelector("#part-1-line-1.stuck").innerText.includes("ran twice")`,
 		"sound":          `!document.querySelector(".stuck")`,
 		"slow-bystander": `document.querySelector(".timeline .stuck").id === "part-1-line-202"`,
 		"long-japanese":  `["#part-1-line-1", "#part-1-line-2"].every((id, i) => document.querySelector(id).innerText.includes("目" + "一丁"[i] + "東"))`,

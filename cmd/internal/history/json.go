@@ -10,19 +10,16 @@ func (r Report) MarshalJSON() ([]byte, error) {
 		State    string  `json:"state,omitempty"`
 		Lines    []int   `json:"lines,omitempty"`
 		AtFault  int     `json:"at_fault,omitempty"`
-		RanTwice int     `json:"ran_twice,omitempty"`
+		RanTwice bool    `json:"ran_twice,omitempty"`
 	}
 	failures := []failure{}
 	for _, p := range r.Failures() {
-		f := failure{Subject: p.Subject, Verdict: p.Verdict, State: p.State}
+		f := failure{Subject: p.Subject, Verdict: p.Verdict, State: p.State, RanTwice: p.Repeat != nil}
 		for _, o := range p.Stuck {
 			f.Lines = append(f.Lines, o.Line)
 		}
-		if p.AtFault != nil {
-			f.AtFault = p.AtFault.Line
-		}
-		if p.Repeat != nil {
-			f.RanTwice = p.Repeat.Write.Line
+		if o := p.AtFault(); o != nil {
+			f.AtFault = o.Line
 		}
 		failures = append(failures, f)
 	}

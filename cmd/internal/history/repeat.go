@@ -35,35 +35,35 @@ func findRepeat(p *Part, held register) *Repeat {
 	return nil
 }
 
-// suspects returns the operation at fault if it is a write, and then the writes
+// suspects returns the misfit if it is a write, and then the writes
 // whose values are in the part of its answer that does not fit, the latest first.
 func suspects(p *Part, held register) []*Op {
 	var found []*Op
-	fault := p.AtFault
-	if fault.Value != "" {
-		found = append(found, fault)
+	misfit := p.Misfit
+	if misfit.Value != "" {
+		found = append(found, misfit)
 	}
-	if !fault.sawValue() {
+	if !misfit.sawValue() {
 		return found
 	}
-	fits := firstDifference(fault.Result, held.value)
+	fits := firstDifference(misfit.Result, held.value)
 	for _, w := range slices.Backward(p.Ops) {
-		if w != fault && w.writes() && w.Value != "" && w.Call <= fault.Return && len(found) < maxSuspects &&
-			strings.Contains(fault.Result[max(0, fits-len(w.Value)):], w.Value) {
+		if w != misfit && w.writes() && w.Value != "" && w.Call <= misfit.Return && len(found) < maxSuspects &&
+			strings.Contains(misfit.Result[max(0, fits-len(w.Value)):], w.Value) {
 			found = append(found, w)
 		}
 	}
 	return found
 }
 
-// witnesses returns the operations that saw w's value, those nearest to the fault first.
+// witnesses returns the operations that saw w's value, itself and the misfit if it can.
 func witnesses(p *Part, w *Op) []*Op {
 	shows := func(o *Op) bool { return o.sawValue() && o.Return >= w.Call && strings.Contains(o.Result, w.Value) }
-	found := slices.DeleteFunc([]*Op{w, p.AtFault}, func(o *Op) bool { return !shows(o) })
+	found := slices.DeleteFunc([]*Op{w, p.Misfit}, func(o *Op) bool { return !shows(o) })
 	if len(found) > 0 {
 		return found
 	}
-	// A write that is at fault shows no value itself, unless it is an append.
+	// A write that is the misfit shows no value itself, unless it is an append.
 	for _, o := range p.Ops {
 		if len(found) < maxSuspects && shows(o) {
 			found = append(found, o)

@@ -63,20 +63,20 @@ func (p Part) writeViolation(b *strings.Builder) {
 	}
 	fmt.Fprintf(b, "  at that point %s, and these cannot be ordered:\n", p.State)
 	bystanders := p.bystanders()
-	list(p.AtFault)
+	list(p.Misfit)
 	list(bystanders[:min(len(bystanders), namedBystanders)]...)
 	if more := len(bystanders) - namedBystanders; more > 0 {
 		fmt.Fprintf(b, "    and %d more\n", more)
 	}
 	if len(bystanders) > 0 {
-		fmt.Fprintf(b, "  line %d is at fault, and holds up the rest\n", p.AtFault.Line)
+		fmt.Fprintf(b, "  the answer of line %d does not fit, and the rest wait for it\n", p.Misfit.Line)
 	}
 	for _, clue := range p.Clues {
 		fmt.Fprintf(b, "  %s\n", clue)
 	}
 	if p.Repeat != nil {
 		fmt.Fprintf(b, "  %s\n", p.Repeat)
-		if w := p.Repeat.Write; w != p.AtFault && !slices.Contains(p.lastOrdered(), w) {
+		if w := p.Repeat.Write; w != p.Misfit && !slices.Contains(p.lastOrdered(), w) {
 			list(w)
 		}
 	}
@@ -85,5 +85,5 @@ func (p Part) writeViolation(b *strings.Builder) {
 func (p Part) lastOrdered() []*Op { return p.Order[max(0, len(p.Order)-namedOrder):] }
 
 func (p Part) bystanders() []*Op {
-	return slices.DeleteFunc(slices.Clone(p.Stuck), func(o *Op) bool { return o == p.AtFault })
+	return slices.DeleteFunc(slices.Clone(p.Stuck), func(o *Op) bool { return o == p.Misfit })
 }

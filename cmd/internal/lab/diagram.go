@@ -54,7 +54,7 @@ func (d *diagram) runAtOnce() {
 func (d *diagram) blame(report history.Report) {
 	for _, part := range report.Failures() {
 		for i, s := range d.steps {
-			if s.answers != nil && part.AtFault != nil && s.answers.Client == part.AtFault.Client && s.answers.Call == part.AtFault.Call {
+			if s.answers != nil && part.Misfit != nil && s.answers.Client == part.Misfit.Client && s.answers.Call == part.Misfit.Call {
 				d.steps[i].Harmful = true
 			}
 		}
