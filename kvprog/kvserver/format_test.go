@@ -1,10 +1,13 @@
 package kvserver
 
 import (
+	"bytes"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 // What these files hold is in testdata/format1/README.md.
@@ -39,4 +42,29 @@ func TestFormat1(t *testing.T) {
 		r.is(kvprog.KV_BADSESSION, "")(r.slot(session, 1, 1, appending("greeting", " world")))
 		whole(r)
 	})
+}
+
+var busyCall = stockCall{from: "[2001:db8::1]:701", transport: oncrpc.TCP, uid: 7, key: "busy", value: "y"}
+
+// What these files hold is in testdata/format2/README.md.
+func TestFormat2(t *testing.T) {
+	for name, fill := range map[string]func(dir string){
+		"directory": func(dir string) { check(os.CopyFS(dir, os.DirFS("../../testdata/format2/data"))) },
+		"backup": func(dir string) {
+			must(Restore(t.Context(), dir, bytes.NewReader(must(os.ReadFile("../../testdata/format2/backup.hapax")))))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			fill(dir)
+			r := start(t, Config{Dir: dir})
+			r.equal("stored replies", r.counter("drc_stored"), 40)
+			firstCall.gets(t, r.server, 1)
+			for xid := 61; xid < 100; xid++ {
+				r.equal("a stored revision", r.is(ok, strings.Repeat("y", xid))(busyCall.underXID(xid).send(r.server)), uint64(2+xid))
+			}
+			r.is(ok, strings.Repeat("y", 100))(busyCall.underXID(60).send(r.server))
+			r.equal("writes", r.counter("writes"), 1)
+		})
+	}
 }

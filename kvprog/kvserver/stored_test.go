@@ -286,6 +286,7 @@ func TestWritesAreRefusedUntilEveryMemberReadsTheCache(t *testing.T) {
 }
 
 func TestEveryNodeHonoursAndForgetsStoredReplies(t *testing.T) {
+	t.Parallel() // it mostly waits for the cache's clock
 	nodes := startCluster(t, Config{})
 	// Only one follower stores replies. The leader keeps their time all the same.
 	lasting := serveFrom(t, keptOpen{nodes[1].server.backend}, new(drc.Config))

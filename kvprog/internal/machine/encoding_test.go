@@ -3,6 +3,7 @@ package machine
 import (
 	"bytes"
 	"encoding/hex"
+	"math"
 	"reflect"
 	"strings"
 	"testing"
@@ -55,3 +56,65 @@ func TestEntrySizeIsTheEncodedSize(t *testing.T) {
 		}
 	}
 }
+
+func TestCommandOfFormat2(t *testing.T) {
+	wire, err := hex.DecodeString(strings.Join(strings.Fields(`
+		00000002 00000008
+		0000000000000064 00000000000000c8 00000003 00000004
+		00002248
+		00000000 0000000000000000 0000000000000000
+		00000000 0000000000000000 0000000000000000 00000000 0000000000000000
+		00000003 00000001 6b000000 00000002 68690000 0000000000000000 0000000000000000
+		01020000000000000000000000000000 0000000000000005 000002bc 00002249
+		0001d4c0 00000001 0000000000000006 0000000000000007
+		0000000000000009`), ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := Envelope{Format: 2, Command: Command{
+		Kind: CACHED_WRITE, Limits: Limits{100, 200, 3, 4}, Room: 8776,
+		Write:       Write{Op: int32(kvprog.KV_OP_APPEND), Key: "k", Value: []byte("hi")},
+		Call:        Call{Digest: [16]byte{1, 2}, Host: 5, Port: 700, MaxReply: 8777},
+		CacheLimits: CacheLimits{TTLMs: 120_000, AnyPort: true, Entries: 6, Bytes: 7},
+		Horizon:     9,
+	}}
+
+	var got Envelope
+	if err := xdr.Unmarshal(wire, &got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("decoded %+v, %v; want %+v", got, err, want)
+	}
+	if encoded, err := xdr.Append(nil, &want); err != nil || !bytes.Equal(encoded, wire) {
+		t.Errorf("encoded %x, %v; want %x", encoded, err, wire)
+	}
+	for _, kind := range []Kind{CACHED_WRITE, AGE_CACHE} {
+		if format := (&Command{Kind: kind}).Format(); format != 2 {
+			t.Errorf("%v has format %d", kind, format)
+		}
+	}
+}
+
+func FuzzLoadCache(f *testing.F) {
+	stored, _ := xdr.Append(nil, &CacheEvent{Kind: STORED, Reply: CachedReply{Number: 1, Value: []byte("v")}})
+	removed, _ := xdr.Append(nil, &CacheEvent{Kind: REMOVED, Number: 1})
+	f.Add(stored, removed)
+	f.Add(removed, stored)
+	f.Fuzz(func(t *testing.T, closed, open []byte) {
+		m := New(noPages{}, Marks{})
+		marks := CacheMarks{Last: math.MaxUint32, Pages: 1, Horizon: math.MaxUint64}
+		if m.LoadPage(1, closed) != nil || m.LoadCacheHead(CacheHead{Marks: marks, OpenPage: open}) != nil {
+			return
+		}
+		// Whatever loads must also expire without a trace.
+		for r := (Result{Number: 1}); r.Number == 1; {
+			m.Apply(&Command{Kind: AGE_CACHE, Horizon: marks.Horizon}, &r)
+		}
+		if u := m.Usage().Cache; u.Entries != 0 || u.Bytes != 0 || len(m.CacheHead().OpenPage) != 0 {
+			t.Errorf("%+v remains", u)
+		}
+	})
+}
+
+type noPages struct{ Storage }
+
+func (noPages) SavePage(uint64, []byte) {}
+func (noPages) DeletePage(uint64)       {}
