@@ -138,7 +138,14 @@ func difference(held register, o *Op) string {
 	case shorten(o.Result, nil) == o.Result && shorten(held.value, nil) == held.value:
 		return ""
 	}
-	return fmt.Sprintf("from byte %d on, line %d saw %s and not %s", at, o.Line, quote(seen), quote(want))
+	return fmt.Sprintf("from byte %d on, line %d saw %s and not %s", at, o.Line, quote(beginning(seen)), quote(beginning(want)))
+}
+
+func beginning(text string) string {
+	if end := around(text, 0, keptAround).end; end < len(text) {
+		return text[:end] + "…"
+	}
+	return text
 }
 
 // appearance is the same for texts that differ only in spaces, in invisible

@@ -55,7 +55,12 @@ func TestLongPagesInABrowser(t *testing.T) {
 		"long-japanese":  `["#part-1-line-1", "#part-1-line-2"].every((id, i) => document.querySelector(id).innerText.includes("目" + "一丁"[i] + "東"))`,
 		"spaces":         `document.querySelector("#part-1-line-1").innerText.includes('"a  b"')`,
 		"scripts": `[...document.querySelectorAll(".timeline code")].every(code => {
-			const [key, value] = [...code.querySelectorAll("bdi")].map(text => text.getClientRects()[0]);
+			const [key, value] = [...code.querySelectorAll("bdi")].map(text => {
+				const first = new Range();
+				first.setStart(text.firstChild, 1);
+				first.setEnd(text.firstChild, 2);
+				return first.getBoundingClientRect();
+			});
 			return value.top > key.top + 8 || value.left >= key.right;
 		})`,
 	}
