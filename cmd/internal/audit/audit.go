@@ -131,6 +131,8 @@ func (a *auditor) examine(ctx context.Context) error {
 		finding, err := step.run(a, ctx)
 		if reason, ok := errors.AsType[untested](err); ok {
 			finding = Finding{Verdict: Untested, Reason: string(reason)}
+		} else if refusal, ok := errors.AsType[*oncrpc.Error](err); ok {
+			finding = Finding{Verdict: Untested, Reason: fmt.Sprintf("the server refused one of its calls (%v)", refusal)}
 		} else if err != nil {
 			return err
 		}
@@ -203,9 +205,6 @@ func (a *auditor) ask(ctx context.Context, s *socket, m *marker) (replayed bool,
 	}
 	reply, err := s.callAs(ctx, m.second, m.xid)
 	m.asked = time.Now()
-	if refusal, ok := errors.AsType[*oncrpc.Error](err); ok {
-		return false, untested(fmt.Sprintf("the server refused the second call (%v)", refusal))
-	}
 	if errors.Is(err, errUnanswered) {
 		if _, err := s.call(ctx, m.first); err == nil {
 			return false, untested("the server ignores the second call, but answers others")

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
@@ -59,6 +60,15 @@ func TestEachFlawShowsInItsOwnCheck(t *testing.T) {
 		"by connection": {
 			blurred(func(k *cacheKey, call *oncrpc.Call) { k.conn = call.Conn() }),
 			map[string]Verdict{checkReconnect: Ran}, 1,
+		},
+		"no PUT": {
+			&mock{onCall: func(_ int, call *oncrpc.Call) error {
+				if call.Proc.Procedure == kvprog.KV_PUT {
+					return oncrpc.ErrProcUnavail
+				}
+				return nil
+			}},
+			map[string]Verdict{checkOtherProcedure: Untested}, 0,
 		},
 		"by host":      {blurred(func(k *cacheKey, _ *oncrpc.Call) { k.client = "" }), map[string]Verdict{checkNewPort: Replayed}, 0},
 		"no user":      {blurred(func(k *cacheKey, _ *oncrpc.Call) { k.uid = 0 }), map[string]Verdict{checkOtherUser: Replayed}, 0},
@@ -165,7 +175,7 @@ func TestAnEarlyEndKeepsWhatWasLearnt(t *testing.T) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		defer interrupt()
 		var filling atomic.Bool
-		m := &mock{onCall: func(n int) error {
+		m := &mock{onCall: func(n int, _ *oncrpc.Call) error {
 			if !filling.Load() || n < 500 {
 				return nil
 			} else if want == ErrNoAnswer {

@@ -126,7 +126,7 @@ func (a *auditor) confirmCapacity(ctx context.Context, calls int, forgotten *mar
 	if err != nil {
 		return Finding{}, err
 	}
-	if err := sleep(ctx, age); err != nil {
+	if err := sleep(ctx, age+age/4); err != nil { // a cache's clock may be coarse
 		return Finding{}, err
 	}
 	replayed, err := a.ask(ctx, a.home, m)

@@ -102,9 +102,7 @@ func (a *auditor) running(ctx context.Context) (Finding, error) {
 				return Finding{}, untested("the server answered none of three copies, but answers other calls")
 			}
 		}
-		if refusal, ok := errors.AsType[*oncrpc.Error](err); ok {
-			return Finding{}, untested(fmt.Sprintf("the server refused a copy (%v)", refusal))
-		} else if err != nil {
+		if err != nil {
 			return Finding{}, err
 		}
 		finding.Replies = min(finding.Replies, len(replies))
@@ -223,14 +221,10 @@ func (a *auditor) otherUser(ctx context.Context) (Finding, error) {
 	if one.UID == nobody {
 		another.UID = nobody - 1
 	}
-	finding, err := a.try(ctx, func(name string) (trial, error) {
+	return a.try(ctx, func(name string) (trial, error) {
 		t, err := a.sameCall(name)
 		t.first.cred = &one
 		t.second.cred = &another
 		return t, err
 	})
-	if refusal, ok := errors.AsType[*oncrpc.Error](err); ok {
-		err = untested(fmt.Sprintf("the server refused AUTH_SYS (%v)", refusal))
-	}
-	return finding, err
 }

@@ -3,8 +3,8 @@ package audit
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 )
@@ -54,7 +54,8 @@ func (a *auditor) lifetime(ctx context.Context) (Finding, error) {
 		return Finding{Verdict: Outlasts, Value: a.MaxWait.Seconds()}, nil
 	}
 	seconds := (max(held, min(settleTime, forgotten)) + forgotten).Seconds() / 2
-	return Finding{Verdict: Measured, Value: math.Round(seconds*100) / 100}, nil
+	rounded, err := strconv.ParseFloat(strconv.FormatFloat(seconds, 'g', 3, 64), 64)
+	return Finding{Verdict: Measured, Value: rounded}, err
 }
 
 // silences lists the silences that may be tried, the shortest first.

@@ -25,7 +25,7 @@ type mock struct {
 	work     time.Duration                        // how long an APPEND takes
 	careless bool                                 // a copy of a running call runs too
 	ignores  bool                                 // a copy gets no reply
-	onCall   func(n int) error                    // sees each call first
+	onCall   func(n int, call *oncrpc.Call) error // sees each call first
 
 	mu      sync.Mutex
 	calls   int
@@ -71,7 +71,7 @@ func (m *mock) ServeRPC(_ context.Context, call *oncrpc.Call) error {
 	defer m.mu.Unlock()
 	m.calls++
 	if m.onCall != nil {
-		if err := m.onCall(m.calls); err != nil {
+		if err := m.onCall(m.calls, call); err != nil {
 			return err
 		}
 	}
