@@ -99,14 +99,20 @@ func (a *auditing) run(cmd *cobra.Command, args []string) error {
 	}
 	out := cmd.OutOrStdout()
 	bar := progress.Start(cmd.ErrOrStderr(), "auditing", 0)
-	report, err := audit.Run(cmd.Context(), audit.Config{
+	ctx, abandon := context.WithCancel(cmd.Context())
+	defer abandon()
+	var lost error // why the findings cannot be printed
+	report, err := audit.Run(ctx, audit.Config{
 		Network: networkName(a.udp), Address: address, Dialer: a.dialer,
 		Timeout: a.timeout, MaxCalls: a.maxCalls, MaxWait: a.maxWait,
 		Doing: func(step string) { bar.Note(step) },
 		Found: func(f audit.Finding) {
 			if !a.json {
 				bar.Stop()
-				fmt.Fprintf(out, "%-16s %-18s %s\n", f.Name, f.Result(), terminal.Safe(f.Cost()))
+				_, lost = fmt.Fprintf(out, "%-16s %-18s %s\n", f.Name, f.Result(), terminal.Safe(f.Cost()))
+				if lost != nil {
+					abandon()
+				}
 				bar = progress.Start(cmd.ErrOrStderr(), "auditing", 0)
 			}
 		},
@@ -116,10 +122,11 @@ func (a *auditing) run(cmd *cobra.Command, args []string) error {
 	if report.Left != nil {
 		cmd.PrintErrln("hapax: warning:", terminal.Safe(report.Left.Error()))
 	}
-	if report.Began {
-		if err := a.conclude(out, report); err != nil {
-			return err
-		}
+	if report.Began && lost == nil {
+		lost = a.conclude(out, report)
+	}
+	if lost != nil {
+		return exitWith(exitUnknown, fmt.Errorf("cannot print the findings: %w", lost))
 	}
 	return a.verdict(report, address, err)
 }
