@@ -5,9 +5,9 @@ package callid
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/binary"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
-	"github.com/hapax-rpc/hapax/xdr"
 )
 
 // A Digest is the first half of a SHA-256 sum.
@@ -22,52 +22,54 @@ var process = rand.Text()
 //
 // A client of a unix socket has no address, so its connection stands for it.
 func Stock(call *oncrpc.Call) Digest {
-	var e xdr.Encoder
-	e.Reset(make([]byte, 0, 128))
 	peer := &call.Peer
-	e.String(peer.Transport.String(), xdr.Unbounded)
+	b := appendOpaque(make([]byte, 0, 128), peer.Transport.String())
 	if peer.Addr.IsValid() {
-		e.Opaque(peer.Addr.Addr().AsSlice(), xdr.Unbounded)
-		e.String(peer.Addr.Addr().Zone(), xdr.Unbounded)
-		e.Uint32(uint32(peer.Addr.Port()))
+		b = appendOpaque(b, peer.Addr.Addr().AsSlice())
+		b = appendOpaque(b, peer.Addr.Addr().Zone())
+		b = binary.BigEndian.AppendUint32(b, uint32(peer.Addr.Port()))
 	} else {
-		e.String(process, xdr.Unbounded)
-		e.Uint64(peer.Conn)
+		b = appendOpaque(b, process)
+		b = binary.BigEndian.AppendUint64(b, peer.Conn)
 	}
-	e.Uint32(call.XID)
+	b = binary.BigEndian.AppendUint32(b, call.XID)
 	user := User(call)
-	e.FixedOpaque(user[:])
-	return sum(&e, call.Proc, call.Args.Rest())
+	return sum(append(b, user[:]...), call.Proc, call.Args.Rest())
 }
 
 // Content tells one procedure and its arguments from any other.
-func Content(proc oncrpc.Proc, args []byte) Digest { return sum(new(xdr.Encoder), proc, args) }
+func Content(proc oncrpc.Proc, args []byte) Digest { return sum(make([]byte, 0, 12), proc, args) }
 
-// sum hashes what e holds, a procedure and its arguments.
-func sum(e *xdr.Encoder, proc oncrpc.Proc, args []byte) Digest {
-	e.Uint32(proc.Program)
-	e.Uint32(proc.Version)
-	e.Uint32(proc.Procedure)
+// sum hashes b, a procedure and its arguments.
+func sum(b []byte, proc oncrpc.Proc, args []byte) Digest {
+	b = binary.BigEndian.AppendUint32(b, proc.Program)
+	b = binary.BigEndian.AppendUint32(b, proc.Version)
+	b = binary.BigEndian.AppendUint32(b, proc.Procedure)
 	h := sha256.New()
-	h.Write(e.Bytes())
+	h.Write(b)
 	h.Write(args)
-	return Digest(h.Sum(nil))
+	return Digest(h.Sum(b[:0]))
+}
+
+// appendOpaque encodes as XDR does. An xdr.Encoder would move b to the heap, at every call.
+func appendOpaque[T string | []byte](b []byte, data T) []byte {
+	b = binary.BigEndian.AppendUint32(b, uint32(len(data)))
+	b = append(b, data...)
+	return append(b, "\x00\x00\x00"[:-len(data)&3]...)
 }
 
 // User names who made a call: the principal that an authenticator has proved, or else
 // the credential's flavor, uid and gid. A verified TLS certificate counts as well.
 func User(call *oncrpc.Call) Digest {
-	var e xdr.Encoder
-	e.Reset(make([]byte, 0, 64))
-	e.String(call.Principal, xdr.Unbounded)
+	b := appendOpaque(make([]byte, 0, 64), call.Principal)
 	if call.Principal == "" {
-		e.Uint32(uint32(call.Cred.Flavor))
-		e.Uint32(call.Cred.UID)
-		e.Uint32(call.Cred.GID)
+		b = binary.BigEndian.AppendUint32(b, uint32(call.Cred.Flavor))
+		b = binary.BigEndian.AppendUint32(b, call.Cred.UID)
+		b = binary.BigEndian.AppendUint32(b, call.Cred.GID)
 	}
 	if tls := call.Peer.TLS; tls != nil && len(tls.VerifiedChains) > 0 {
-		e.Opaque(tls.VerifiedChains[0][0].Raw, xdr.Unbounded)
+		b = appendOpaque(b, tls.VerifiedChains[0][0].Raw)
 	}
-	whole := sha256.Sum256(e.Bytes())
+	whole := sha256.Sum256(b)
 	return Digest(whole[:])
 }
