@@ -68,8 +68,13 @@ func TestKerberosWithLibtirpc(t *testing.T) {
 		_, port, _ := net.SplitHostPort(address)
 		server := start(t, command(t, cServer, port))
 		server.await("ready")
+		patient := func(security gss.Security) oncrpc.Dialer { // a second request for a context would confuse it
+			dialer := kerberized(t, "kv@kv.test", security)
+			dialer.Retransmit = patience
+			return dialer
+		}
 		eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
-			kv := kvprog.NewKVV1Client(dial(t, kerberized(t, "kv@kv.test", security), transport, address))
+			kv := kvprog.NewKVV1Client(dial(t, patient(security), transport, address))
 			for _, size := range []int{0, 1, 13, 7001} {
 				value := bytes.Repeat([]byte("x"), size)
 				_, err := kv.KVPut(t.Context(), kvprog.KVPair{Key: "key", Value: value})
@@ -82,8 +87,19 @@ func TestKerberosWithLibtirpc(t *testing.T) {
 			expect(t, server.output(), fmt.Sprintf("service %d for alice@HAPAX.TEST", security))
 		})
 
+		// It denies the duplicate, and takes no new context on the connection while the old one stands.
+		rules := fault.MustParseRules("duplicate call proc=2 nth=40", "drop reply proc=2 nth=40")
+		proxy, err := fault.Listen("127.0.0.1:0", address, fault.Config{Rules: rules})
+		check(t, err)
+		defer proxy.Close()
+		renewing := kvprog.NewKVV1Client(dial(t, patient(gss.Krb5), "tcp", proxy.Addr().String()))
+		for range 41 {
+			_, err := renewing.KVPut(t.Context(), kvprog.KVPair{Key: "key"})
+			check(t, err)
+		}
+
 		// Its window is small, and on TCP a call that falls below it would wait for ever.
-		kv := kvprog.NewKVV1Client(dial(t, kerberized(t, "kv@kv.test", gss.Krb5i), "tcp", address))
+		kv := kvprog.NewKVV1Client(dial(t, patient(gss.Krb5i), "tcp", address))
 		var callers sync.WaitGroup
 		for range 200 {
 			callers.Go(func() {

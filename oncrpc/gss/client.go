@@ -189,26 +189,33 @@ func (p *peer) context(ctx context.Context, proc oncrpc.Proc, next oncrpc.Send, 
 	if c := p.current.Load(); c != denied && c.isUsable() {
 		return c, nil
 	}
-	p.current.Store(nil)
+	ctx = oncrpc.CountSends(ctx, new(int)) // the caller counts only its own call's copies
+	old := p.current.Swap(nil)
+	if old != nil { // libtirpc's server takes no new context while the old one stands
+		p.destroy(ctx, old, next)
+	}
 	proc.Procedure = 0
-	c, err := p.create(oncrpc.CountSends(ctx, new(int)), proc, next)
+	c, err := p.create(ctx, proc, next)
 	p.current.Store(c)
 	return c, err
 }
 
-// close has the server destroy the context, unless calls still use it (RFC 2203 §5.4).
-// If that fails, the context lasts until it expires or is pushed out.
+// close destroys the context, unless calls still use it.
 func (p *peer) close(next oncrpc.Send) {
-	c := p.current.Load()
-	if p.calls.Load() > 0 || !c.isUsable() {
-		return
+	if c := p.current.Load(); c != nil && p.calls.Load() == 0 {
+		p.destroy(context.Background(), c, next)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), farewellTime)
+}
+
+// destroy asks the server to forget a context (RFC 2203 §5.4). If that fails, the context
+// lasts until it expires or is pushed out.
+func (p *peer) destroy(ctx context.Context, c *clientContext, next oncrpc.Send) {
+	ctx, cancel := context.WithTimeout(ctx, farewellTime)
 	defer cancel()
 	s := newSigner(p.security)
 	defer s.release()
 	s.step = stepDestroy
-	if s.enter(ctx, c) == nil {
-		next(ctx, &oncrpc.Request{Proc: c.null, Signer: s, Resend: oncrpc.ResendNever})
-	}
+	s.latest = signed{c, 0}
+	s.used = true // so that it takes a number without waiting for other calls
+	next(ctx, &oncrpc.Request{Proc: c.null, Signer: s, Resend: oncrpc.ResendNever})
 }
