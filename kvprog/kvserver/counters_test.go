@@ -1,6 +1,7 @@
 package kvserver
 
 import (
+	"os"
 	"strings"
 	"testing"
 )
@@ -17,5 +18,15 @@ func TestDiskCounters(t *testing.T) {
 			t.Fatal("syncs take no time")
 		}
 		r.is(ok, "")(r.KVPut(r.ctx, pair("k", "v")))
+	}
+}
+
+func TestEveryCounterIsInTheDocs(t *testing.T) {
+	page := string(must(os.ReadFile("../../docs/operations.md")))
+	for _, c := range start(t, Config{}).server.Counters() {
+		kind := map[bool]string{false: "total", true: "gauge"}[c.Gauge]
+		if !strings.Contains(page, "| `"+c.Name+"` | "+kind+" |") {
+			t.Errorf("docs/operations.md lacks the %s %s", kind, c.Name)
+		}
 	}
 }
