@@ -2,6 +2,7 @@ package kvserver
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -19,20 +20,24 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
+var powerSeeds = flag.Uint64("power-seeds", 30, "how many stores TestPowerLoss takes through its cuts")
+
 // TestPowerLoss takes 30 stores through 20 power cuts each. A cut comes before a
 // random operation on the disk, during creation and recovery too, and keeps none,
 // some or all of the blocks and names that were not synced. One in five is an
 // I/O error first.
 func TestPowerLoss(t *testing.T) {
 	var writes, retried, stockRetried, ids int
-	for seed := range uint64(30) {
+	for seed := range *powerSeeds {
 		r := rand.New(rand.NewPCG(seed, 0))
 		c := &clients{t: t, seed: seed, writers: make([]writer, 6)}
 		disk := vfs.NewCrashableMem()
 		for range 20 {
 			l := &life{disk: disk, cutAt: 1 + r.Int64N(140), ioError: r.IntN(5) == 0}
 			l.tear = vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * r.IntN(3), RNG: rand.New(rand.NewPCG(r.Uint64(), 0))}
-			if disk = l.run(c); t.Failed() {
+			disk = l.run(c)
+			if t.Failed() {
+				t.Logf("that life was to be cut before operation %d (an I/O error first: %v), and its disk is:\n%v", l.cutAt, l.ioError, l.disk)
 				return
 			}
 		}
@@ -42,7 +47,7 @@ func TestPowerLoss(t *testing.T) {
 		stockRetried += c.writers[4].foundRun + c.writers[5].foundRun
 		ids += c.ids
 	}
-	t.Logf("600 cuts: %d writes, of which %d ran and lost their reply, %d of them stock clients'; %d ids", writes, retried, stockRetried, ids)
+	t.Logf("%d cuts: %d writes, of which %d ran and lost their reply, %d of them stock clients'; %d ids", 20**powerSeeds, writes, retried, stockRetried, ids)
 	if writes < 1000 || retried < 50 || stockRetried < 20 || ids < 500 {
 		t.Error("the cuts met too little work to show anything")
 	}
