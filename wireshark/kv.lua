@@ -5,6 +5,7 @@
 
 local name = "kv"
 local ports = {7411}
+local borrowed = {} -- program numbers that Wireshark knows as others'
 
 -- A field is what follows the name in a display filter.
 local types = {}
@@ -199,18 +200,30 @@ procedures["536890198/3/5"] = {name = "KV_SESSION_CLOSE",
 	reply = {{name = "status", field = "status", type = "kv_status"}},
 }
 
+local own = {summary = "summary", once = "once"}
+
 -- The rest is the same for every .x file: it walks the tables above.
 
 local MAX_DEPTH = 100 -- of nested values; the nodes of a list are not nested
 local MAX_ITEMS = 100000 -- values shown in a frame
 local MAX_SUMMARY = 140 -- characters that a message adds to the Info column
 
--- Wireshark's own dissector may have the name already.
-local free, proto = pcall(Proto, name, name .. " (ONC RPC)")
-if not free then
-	name = name .. "_x"
-	proto = Proto(name, name .. " (ONC RPC)")
+-- new_protocol adds _x to a name for as long as Wireshark or another script has it.
+local function new_protocol(wanted)
+	for _ = 1, 100 do
+		if not pcall(Field.new, wanted) then
+			local free, made = pcall(Proto, wanted, wanted .. " (ONC RPC)")
+			if free then
+				return made, wanted
+			end
+		end
+		wanted = wanted .. "_x"
+	end
+	error("Wireshark takes no protocol named " .. name)
 end
+
+local proto
+proto, name = new_protocol(name)
 
 local mismatch = ProtoExpert.new(name .. "._mismatch", "The message does not match the .x file",
 	expert.group.PROTOCOL, expert.severity.WARN)
@@ -231,6 +244,7 @@ local scalars = {
 	enum = {size = 4, read = "int"},
 	string = {new = ProtoField.string},
 	opaque = {new = ProtoField.bytes},
+	frame = {new = ProtoField.framenum},
 }
 
 local function resolve(t)
@@ -252,6 +266,11 @@ local function element(t)
 	return t
 end
 
+local once_statuses = {
+	[0] = "ONCE_OK", [1] = "ONCE_FAILED", [2] = "ONCE_FULL", [16] = "ONCE_RETRY", [17] = "ONCE_BADSESSION",
+	[18] = "ONCE_STALE", [19] = "ONCE_MISORDERED", [20] = "ONCE_FALSE_RETRY", [21] = "ONCE_USE_TCP",
+}
+
 local fields, registered = {}, {}
 
 local function declare(member)
@@ -269,6 +288,11 @@ local function declare(member)
 end
 
 declare({name = "procedure", field = "procedure", type = {kind = "string"}})
+declare({name = "summary", field = own.summary, type = {kind = "string"}})
+declare({name = "session", field = own.once .. ".session", type = {kind = "opaque"}})
+declare({name = "seq", field = own.once .. ".seq", type = {kind = "uhyper"}})
+declare({name = "status of the envelope", field = own.once .. ".status", type = {kind = "enum", names = once_statuses}})
+declare({name = "retry of frame", field = own.once .. ".retry_of", type = {kind = "frame"}})
 for _, definition in pairs(types) do
 	declare(definition)
 	for _, member in ipairs(type(definition.type) == "table" and definition.type.members or {}) do
@@ -451,21 +475,52 @@ end
 -- Messages
 
 local RPCSEC_GSS, GSS_INTEGRITY, GSS_PRIVACY = 6, 2, 3
+local gss_controls = {"RPCSEC_GSS_INIT", "RPCSEC_GSS_CONTINUE_INIT", "RPCSEC_GSS_DESTROY"}
 local failures = {"PROG_UNAVAIL", "PROG_MISMATCH", "PROC_UNAVAIL", "GARBAGE_ARGS", "SYSTEM_ERR"}
-local gss_services = {} -- by XID, because a reply does not say how it is wrapped
+
+-- The procedures that carry another call: the envelope of hapax's package once,
+-- and those by which a portmapper forwards.
+local ONCE_CALL = "542068291/1/4"
+local forwarders = {["100000/2/5"] = "CALLIT", ["100000/3/5"] = "CALLIT", ["100000/4/5"] = "BCAST", ["100000/4/10"] = "INDIRECT"}
+
+local wrappings = {} -- of calls, by frame and XID, because a reply does not say how it is wrapped
+local first_copies = {} -- the frame and XID of each call in an envelope, by session and number
+
+function proto.init()
+	wrappings, first_copies = {}, {}
+end
+
+local function procedure_id(program, version, procedure)
+	return string.format("%.0f/%.0f/%.0f", program, version, procedure)
+end
+
+local function take_procedure_id(r)
+	local numbers = take(r, 12)
+	return procedure_id(numbers(0, 4):uint(), numbers(4, 4):uint(), numbers(8, 4):uint())
+end
 
 local function take_auth(r)
 	local flavor = take(r, 4):uint()
 	return flavor, take(r, take(r, 4):uint())
 end
 
+-- enter_opaque moves into a variable-length opaque, and ends the message with it.
+local function enter_opaque(r)
+	local size = take(r, 4):uint()
+	r.limit = math.min(r.limit, r.offset + size + (-size) % 4)
+end
+
 -- skip_header moves past an RPC header, and returns why no body follows, if none does.
-local function skip_header(r, is_call)
-	local xid = take(r, 8)(0, 4):uint()
+-- It notes in wrapping what a call's credential says.
+local function skip_header(r, is_call, wrapping)
+	take(r, 8)
 	if is_call then
 		take(r, 16)
 		local flavor, credential = take_auth(r)
-		gss_services[xid] = flavor == RPCSEC_GSS and credential:len() >= 16 and credential(12, 4):uint() or nil
+		if flavor == RPCSEC_GSS and credential:len() >= 16 then
+			wrapping.control = gss_controls[credential(4, 4):uint()]
+			wrapping.service = credential(12, 4):uint()
+		end
 		take_auth(r)
 	elseif take(r, 4):uint() ~= 0 then
 		return take(r, 4):uint() == 0 and "RPC_MISMATCH" or "AUTH_ERROR"
@@ -476,70 +531,173 @@ local function skip_header(r, is_call)
 			return failures[status] or "not accepted"
 		end
 	end
-	if gss_services[xid] == GSS_PRIVACY then
+end
+
+-- find_body is like skip_header, and also moves into the wrapping of RPCSEC_GSS.
+local function find_body(r, is_call, wrapping)
+	local absence = skip_header(r, is_call, wrapping) or wrapping.control
+	if absence then
+		return absence
+	elseif wrapping.service == GSS_PRIVACY then
 		return "encrypted"
-	elseif gss_services[xid] == GSS_INTEGRITY then
-		take(r, 8)
+	elseif wrapping.service == GSS_INTEGRITY then
+		enter_opaque(r)
+		take(r, 4)
 	end
 end
 
--- show_message returns the summary of a message, or nil if it is not ours.
-local function show_message(message, root)
-	local procedure = procedures[string.format("%.0f/%.0f/%.0f", message.program or -1, message.version or -1, message.procedure or -1)]
-	if not procedure then
-		return nil
+-- attempt runs read, and returns the problem that stopped it, if any.
+local function attempt(read)
+	local ok, problem = pcall(read)
+	if not ok and type(problem) ~= "table" then
+		error(problem, 0)
 	end
-	local is_call = message.direction == 0
-	local title = procedure.name .. (is_call and " Call" or " Reply")
-	local r = {tvb = message.tvb, offset = message.offset, limit = math.huge, summary = title}
+	return not ok and problem or nil
+end
+
+local function new_reader(message)
+	local r = {tvb = message.tvb, offset = message.offset, limit = math.huge}
 	if message.after_mark and r.offset >= 4 then
 		r.limit = r.offset + r.tvb(r.offset - 4, 4):uint() % 0x80000000
 	elseif not message.cut then
 		r.limit = r.tvb:len()
 	end
+	return r
+end
+
+-- show_body adds a message as one of procedure, and returns its summary. Before the
+-- values, open(r, tree) may move to them or return why there are none.
+local function show_body(message, root, procedure, open)
+	local title = procedure.name .. (message.is_call and " Call" or " Reply")
+	local r = new_reader(message)
+	r.summary, r.remark = title, ""
 	local whole = r.tvb(r.offset, math.min(r.limit, r.tvb:len()) - r.offset)
 	local tree = root:add(proto, whole):append_text(", " .. title)
 	tree:add(fields.procedure, procedure.name):set_generated()
 
-	local ok, problem = pcall(function()
-		local failure = skip_header(r, is_call)
-		if failure then
-			r.summary = title .. " " .. failure
+	local problem = attempt(function()
+		local absence = find_body(r, message.is_call, message.wrapping) or open and open(r, tree)
+		if absence then
+			r.summary = title .. " " .. absence
 			return
 		end
-		for _, member in ipairs(is_call and procedure.call or procedure.reply) do
+		for _, member in ipairs(message.is_call and procedure.call or procedure.reply) do
 			show(r, tree, member.type, member, 0, {})
 		end
 	end)
-	if not ok and type(problem) ~= "table" then
-		error(problem, 0)
-	elseif not ok then
+	local summary = r.summary .. r.remark
+	if problem then
 		tree:add_proto_expert_info(problem.info, problem.text)
-		r.summary = r.summary .. " [" .. problem.text .. "]"
+		summary = summary .. " [" .. problem.text .. "]"
 	end
-	return r.summary
+	tree:add(fields[own.summary], summary):set_generated()
+	return summary
+end
+
+local function open_envelope(message, r, tree)
+	if not message.is_call then
+		local status = take(r, 4)
+		tree:add(fields[own.once .. ".status"], status)
+		if status:int() == 1 then
+			return "ONCE_FAILED " .. (failures[take(r, 4):uint()] or "denied")
+		elseif status:int() ~= 0 then
+			return once_statuses[status:int()] or "an unknown status of the envelope"
+		end
+		return enter_opaque(r)
+	end
+	local session, seq = take(r, 16), take(r, 8)
+	tree:add(fields[own.once .. ".session"], session)
+	tree:add(fields[own.once .. ".seq"], seq)
+	local slot = session:raw() .. seq:raw()
+	first_copies[slot] = first_copies[slot] or {frame = message.frame, offset = message.offset}
+	local first = first_copies[slot]
+	r.remark = " (once seq=" .. tostring(seq:uint64())
+	if first.frame ~= message.frame or first.offset ~= message.offset then
+		tree:add(fields[own.once .. ".retry_of"], first.frame):set_generated()
+		r.remark = r.remark .. ", retry of frame " .. first.frame
+	end
+	r.remark = r.remark .. ")"
+	take(r, 12)
+	return enter_opaque(r)
+end
+
+local function open_forwarded(message, r)
+	r.remark = " (forwarded by " .. forwarders[message.id] .. ")"
+	if message.is_call then
+		take(r, 12)
+	elseif message.version == 2 then
+		take(r, 4) -- the port
+	else
+		take(r, take(r, 4):uint()) -- the address
+	end
+	return enter_opaque(r)
+end
+
+-- find_wrapping returns how a call is wrapped, and the procedure inside it if that is ours.
+local function find_wrapping(message)
+	local r, wrapping = new_reader(message), {}
+	attempt(function()
+		if find_body(r, true, wrapping) then
+			return
+		elseif message.id == ONCE_CALL then
+			take(r, 24)
+			wrapping.inner = procedures[take_procedure_id(r)]
+		elseif forwarders[message.id] then
+			wrapping.inner = procedures[take_procedure_id(r)]
+		end
+	end)
+	return wrapping
+end
+
+-- show_message adds the summaries of a message, and of the one inside it, if they are ours.
+local function show_message(message, root, summaries)
+	message.id = procedure_id(message.program or -1, message.version or -1, message.procedure or -1)
+	local procedure = procedures[message.id]
+	if not (procedure or message.id == ONCE_CALL or forwarders[message.id]) then
+		return
+	end
+	message.is_call = message.direction == 0
+	local call = string.format("%.0f/%.0f", message.call_frame or message.frame, message.xid)
+	message.wrapping = message.is_call and find_wrapping(message) or wrappings[call] or {}
+	if next(message.wrapping) then
+		wrappings[call] = message.wrapping
+	end
+	if procedure then
+		summaries[#summaries + 1] = show_body(message, root, procedure)
+	end
+	if message.wrapping.inner then
+		local open = message.id == ONCE_CALL and open_envelope or open_forwarded
+		summaries[#summaries + 1] = show_body(message, root, message.wrapping.inner, function(r, tree)
+			return open(message, r, tree)
+		end)
+	end
 end
 
 -- Lua cannot register an RPC program, so Wireshark's RPC dissector finds and
 -- reassembles the messages, and this one runs after it and reads its fields.
 
-local header_fields = {
+-- Wireshark leaves a field out of the tree unless a script holds on to a Field for it.
+local header_fields = {}
+for filter, key in pairs({
 	["rpc.msgtyp"] = "direction",
 	["rpc.program"] = "program",
 	["rpc.programversion"] = "version",
 	["rpc.procedure"] = "procedure",
-}
-local xid_field, mark_field, comment_field = Field.new("rpc.xid"), Field.new("rpc.fraglen"), Field.new("frame.comment")
-for filter in pairs(header_fields) do
-	Field.new(filter) -- or Wireshark may leave it out
+	["rpc.repframe"] = "call_frame",
+}) do
+	header_fields[filter] = {key = key, held = Field.new(filter)}
 end
+local xid_field, mark_field, comment_field = Field.new("rpc.xid"), Field.new("rpc.fraglen"), Field.new("frame.comment")
 
 local function find_messages(pinfo)
 	local messages, message = {}, nil
 	for _, info in ipairs({all_field_infos()}) do
-		local key = header_fields[info.name]
+		local key = header_fields[info.name] and header_fields[info.name].key
 		if info.name == "rpc.xid" then
-			message = {tvb = info.source, offset = info.offset, after_mark = mark_field() ~= nil, cut = pinfo.caplen < pinfo.len}
+			message = {
+				frame = pinfo.number, xid = info.value, tvb = info.source, offset = info.offset,
+				after_mark = mark_field() ~= nil, cut = pinfo.caplen < pinfo.len,
+			}
 			messages[#messages + 1] = message
 		elseif key and message and not message[key] then
 			message[key] = info.value
@@ -555,7 +713,7 @@ function proto.dissector(_, pinfo, root)
 	items_left = MAX_ITEMS
 	local summaries = {}
 	for _, message in ipairs(find_messages(pinfo)) do
-		summaries[#summaries + 1] = show_message(message, root)
+		show_message(message, root, summaries)
 	end
 	if #summaries > 0 then
 		local comment = comment_field()
@@ -568,7 +726,143 @@ end
 
 register_postdissector(proto)
 set_preference("rpc.dissect_unknown_programs", true)
+
+-- Interception
+--
+-- Wireshark gives the body of a message to its own dissector of that program number. That
+-- dissector calls another program's messages malformed, and the portmapper's locks the
+-- columns of a forwarded call. So this part runs before Wireshark's RPC dissector, and
+-- gives it only the header of such a message. It passes on all other messages whole.
+
+local front = new_protocol(name .. "_rpc")
+local rpc = Dissector.get("rpc")
+local PORTMAPPER, PORTMAPPER_PORT = 100000, 111
+local CALL_HEAD, LAST_FRAGMENT, MAX_RECORD = 24, 0x80000000, 16 * 1024 * 1024
+
+-- All of hapax's dissectors share these, since only one of them sees a message first.
+package.loaded.hapax_interception = package.loaded.hapax_interception or {borrowed = {}, procedures = {}, calls = {}}
+local shared = package.loaded.hapax_interception
+for _, program in ipairs(borrowed) do
+	shared.borrowed[program] = true
+end
+for id in pairs(procedures) do
+	shared.procedures[id] = true
+end
+
+function front.init()
+	shared.calls = {}
+end
+
+-- is_call makes the checks by which Wireshark recognises a call at offset.
+local function is_call(tvb, offset)
+	if tvb:len() < offset + CALL_HEAD or tvb(offset + 4, 4):uint() ~= 0 or tvb(offset + 8, 4):uint() ~= 2 then
+		return false
+	end
+	local program = tvb(offset + 12, 4):uint()
+	return shared.borrowed[program] or program ~= 0 and program ~= 0xffffffff and tvb(offset + 16, 4):uint() <= 10
+end
+
+local function wants_call(tvb)
+	local r, wanted = {tvb = tvb, offset = 12, limit = math.huge}, false
+	attempt(function()
+		local id = take_procedure_id(r)
+		wanted = shared.borrowed[tvb(12, 4):uint()] or forwarders[id] and shared.procedures[id]
+		if forwarders[id] and not wanted then
+			r.offset = 0
+			skip_header(r, true, {})
+			wanted = shared.procedures[take_procedure_id(r)]
+		end
+	end)
+	return wanted
+end
+
+local function wants_reply(tvb, pinfo)
+	return tvb:len() >= 12 and tvb(4, 4):uint() == 1 and shared.calls[pinfo.dst_port .. tvb:raw(0, 4)]
+end
+
+local function pass_message(tvb, pinfo, root)
+	local calling = is_call(tvb, 0)
+	local r = {tvb = tvb, offset = 0, limit = math.huge}
+	local wanted = calling and wants_call(tvb) or wants_reply(tvb, pinfo)
+	if wanted and calling then
+		shared.calls[pinfo.src_port .. tvb:raw(0, 4)] = true
+	end
+	if wanted and not attempt(function() skip_header(r, calling, {}) end) then
+		tvb = tvb(0, r.offset):tvb()
+	end
+	pcall(rpc.call, rpc, tvb, pinfo, root) -- Wireshark shows by itself what is wrong with a frame
+	pinfo.conversation = front -- which Wireshark's dissector has just taken for itself
+end
+
+-- record_size returns 0 while more is to come.
+local function record_size(tvb, _, offset)
+	local size = 0
+	repeat
+		if tvb:len() < offset + size + 4 then
+			return 0
+		end
+		local mark = tvb(offset + size, 4):uint()
+		size = size + 4 + mark % LAST_FRAGMENT
+		if size > MAX_RECORD then -- not a record: the capture has a hole
+			return tvb:len() - offset
+		end
+	until mark >= LAST_FRAGMENT
+	return size
+end
+
+local function pass_record(tvb, pinfo, root)
+	local message, offset = ByteArray.new(), 0
+	while offset + 4 < tvb:len() do
+		local size = math.min(tvb(offset, 4):uint() % LAST_FRAGMENT, tvb:len() - offset - 4)
+		if size > 0 then
+			message:append(tvb:bytes(offset + 4, size))
+		end
+		offset = offset + 4 + size
+	end
+	if message:len() > 0 then
+		pass_message(message:tvb("RPC record"), pinfo, root)
+	end
+	return tvb:len()
+end
+
+local TCP = 2 -- as a port_type
+
+local function pass(tvb, pinfo, root)
+	if pinfo.port_type == TCP then
+		pinfo.conversation = front
+		dissect_tcp_pdus(tvb, root, 4, record_size, pass_record)
+	else
+		pass_message(tvb, pinfo, root)
+	end
+	return tvb:len()
+end
+
+front.dissector = pass
+
+-- Wireshark tries first the heuristic that last succeeded. So this one must take
+-- every call, or Wireshark's own would get ahead of it.
+local function recognise(tvb, pinfo, root)
+	local on_tcp = pinfo.port_type == TCP
+	if is_call(tvb, on_tcp and 4 or 0) or not on_tcp and wants_reply(tvb, pinfo) then
+		pass(tvb, pinfo, root)
+		return true
+	end
+	return false
+end
+
+-- Lua can't pass a TCP segment on, so it must cut records itself. Wireshark does
+-- that better, and keeps TCP unless a program number is borrowed.
+local tcp_dissector = Dissector.get("rpc-tcp")
+front:register_heuristic("udp", recognise)
+if #borrowed > 0 then
+	front:register_heuristic("tcp", recognise)
+	tcp_dissector = front
+end
 for _, port in ipairs(ports) do
-	DissectorTable.get("udp.port"):add(port, Dissector.get("rpc"))
-	DissectorTable.get("tcp.port"):add(port, Dissector.get("rpc-tcp"))
+	DissectorTable.get("udp.port"):add(port, front)
+	DissectorTable.get("tcp.port"):add(port, tcp_dissector)
+end
+DissectorTable.get("udp.port"):add(PORTMAPPER_PORT, front)
+if shared.borrowed[PORTMAPPER] and #borrowed > 0 then
+	DissectorTable.get("tcp.port"):add(PORTMAPPER_PORT, front)
 end

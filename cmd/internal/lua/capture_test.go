@@ -1,6 +1,7 @@
 package lua
 
 import (
+	"cmp"
 	"encoding/binary"
 	"os"
 	"path/filepath"
@@ -15,13 +16,19 @@ import (
 // A port that Wireshark gives to another protocol, unless the dissector claims it.
 const testPort = 502
 
+const testProgram = 0xf0000001
+
 func words(values ...uint32) []byte {
 	b, _ := binary.Append(nil, binary.BigEndian, values)
 	return b
 }
 
 func call(xid, procedure uint32, args ...uint32) []byte {
-	return append(words(xid, 0, 2, 0xf0000001, 1, procedure, 0, 0, 0, 0), words(args...)...)
+	return callTo(xid, testProgram, 1, procedure, args...)
+}
+
+func callTo(xid, program, version, procedure uint32, args ...uint32) []byte {
+	return append(words(xid, 0, 2, program, version, procedure, 0, 0, 0, 0), words(args...)...)
 }
 
 func reply(xid uint32, results ...uint32) []byte {
@@ -31,6 +38,7 @@ func reply(xid uint32, results ...uint32) []byte {
 // A payload travels in one frame.
 type payload struct {
 	tcp, back bool
+	port      uint16 // the server's, if not testPort
 	data      []byte
 }
 
@@ -51,7 +59,7 @@ func writeCapture(t *testing.T, payloads ...payload) string {
 	seq := map[bool]uint32{false: 1, true: 1}
 	for i, p := range payloads {
 		ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: []byte{127, 0, 0, 1}, DstIP: []byte{127, 0, 0, 1}}
-		port := map[bool]uint16{false: 50001, true: testPort}
+		port := map[bool]uint16{false: 50001, true: cmp.Or(p.port, testPort)}
 		var header transport = &layers.UDP{SrcPort: layers.UDPPort(port[p.back]), DstPort: layers.UDPPort(port[!p.back])}
 		if p.tcp {
 			ip.Protocol = layers.IPProtocolTCP

@@ -33,10 +33,20 @@ func dissector(t *testing.T, options idl.Options, files ...string) string {
 	return path
 }
 
+// dissectorOf is like dissector, for a file with this name and text.
+func dissectorOf(t *testing.T, name, text string) string {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), name)
+	testenv.Check(t, os.WriteFile(file, []byte(text), 0o666))
+	return dissector(t, idl.Options{}, file)
+}
+
 func readKinds(t *testing.T, payloads ...payload) tshark.Reader {
 	t.Parallel()
-	return tshark.Reader{Capture: writeCapture(t, payloads...), Scripts: []string{dissector(t, idl.Options{}, "testdata/kinds.x")}}
+	return tshark.Reader{Capture: writeCapture(t, payloads...), Scripts: []string{kindsScript(t)}}
 }
+
+func kindsScript(t *testing.T) string { return dissector(t, idl.Options{}, "testdata/kinds.x") }
 
 func expectLines(t *testing.T, got []string, want ...string) {
 	t.Helper()
@@ -63,15 +73,19 @@ func TestEveryKindOfType(t *testing.T) {
 		members = append(members, "kinds.scalars."+member)
 	}
 	got := r.Fields(t, `kinds.sign == -1 && kinds.word contains "é" && kinds.procedure_ && kinds.procedure == "SCALARS"`, members...)
+	for i := range got {
+		got[i] = strings.Replace(got[i], "True", "1", 1) // as Wireshark 4.4 prints it
+	}
 	expectLines(t, got, "-1|4294967295|-2|18446744073709551615|1.5|2.5|00000001000000020000000300000004|1|-1|010203")
-	expectLines(t, r.Fields(t, `frame.number > 1 && !_ws.expert`, "_ws.col.Info", "kinds.choice.pair", "kinds.list.argument1"),
-		"SCALARS Reply which=4294967295 pair=7 pair=8|7,8|",
-		`CHOOSE Call which=2 words="é" words=""||`,
-		"CHOOSE Reply which=2 words=1b5b324a words=ff||",
-		`LIST Call argument1=9 argument2="%s\""||9`,
-		"LIST Reply GARBAGE_ARGS||",
-		"NOTHING Call||",
-		"NOTHING Reply||",
+	expectLines(t, r.Fields(t, `frame.number > 1 && !_ws.expert`, "kinds.choice.pair", "kinds.list.argument1"), "7,8|", "|", "|", "|9", "|", "|", "|")
+	expectLines(t, r.Info(t, `frame.number > 1`),
+		"SCALARS Reply which=4294967295 pair=7 pair=8",
+		`CHOOSE Call which=2 words="é" words=""`,
+		"CHOOSE Reply which=2 words=1b5b324a words=ff",
+		`LIST Call argument1=9 argument2="%s\""`,
+		"LIST Reply GARBAGE_ARGS",
+		"NOTHING Call",
+		"NOTHING Reply",
 	)
 }
 
@@ -123,11 +137,7 @@ func TestLargeSpec(t *testing.T) {
 		fmt.Fprintf(&text, "struct s%d { int a; hyper b; };\n", i)
 	}
 	text.WriteString("program P { version V { void F(s2999) = 1; } = 1; } = 0xf0000001;")
-	file := filepath.Join(t.TempDir(), "9 Large]].x")
-	if err := os.WriteFile(file, []byte(text.String()), 0o666); err != nil {
-		t.Fatal(err)
-	}
-	r := tshark.Reader{Capture: writeCapture(t, payload{data: call(1, 1, 5, 0, 6)}), Scripts: []string{dissector(t, idl.Options{}, file)}}
+	r := tshark.Reader{Capture: writeCapture(t, payload{data: call(1, 1, 5, 0, 6)}), Scripts: []string{dissectorOf(t, "9 Large]].x", text.String())}}
 	expectLines(t, r.Fields(t, "rpc", "rpc_9_large_.s2999.b"), "6")
 }
 

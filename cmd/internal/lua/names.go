@@ -3,6 +3,7 @@ package lua
 import (
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
@@ -24,6 +25,10 @@ var (
 	unprintable = regexp.MustCompile(`[^ -~]`)
 )
 
+// keywords are those of display filters. Wireshark exits if a protocol takes one, so a script can't try.
+var keywords = strings.Fields(`all all_eq all_ne and any any_eq any_ne bitand bitwise_and contains eq false ge gt in inf
+	infinity le lt matches nan ne none not null or true xor`)
+
 func newNames(spec *idl.Spec) *names {
 	file := filepath.Base(spec.Programs[0].Pos.File)
 	n := &names{
@@ -34,6 +39,9 @@ func newNames(spec *idl.Spec) *names {
 	}
 	if !validName.MatchString(n.protocol) {
 		n.protocol = "rpc_" + n.protocol
+	}
+	if slices.Contains(keywords, n.protocol) {
+		n.protocol += "_x"
 	}
 	for _, t := range spec.Types {
 		name := n.shorten(t.Name)

@@ -25,12 +25,25 @@ type Reader struct {
 // its fields. It fails the test if tshark complains.
 func (r Reader) Fields(t testing.TB, filter string, fields ...string) []string {
 	t.Helper()
-	args := []string{"-n", "-r", r.Capture, "-Y", filter, "-T", "fields", "-E", "separator=|"}
-	for _, protocol := range []string{"ip", "udp", "tcp"} {
-		args = append(args, "-o", protocol+".check_checksum:TRUE")
-	}
+	args := []string{"-Y", filter, "-T", "fields", "-E", "separator=|"}
 	for _, field := range fields {
 		args = append(args, "-e", field)
+	}
+	return r.lines(t, args...)
+}
+
+// Info returns the Info column of each frame that filter matches. From Wireshark
+// 4.4, the field _ws.col.Info lacks what a postdissector wrote there.
+func (r Reader) Info(t testing.TB, filter string) []string {
+	t.Helper()
+	return r.lines(t, "-Y", filter, "-o", `gui.column.format:"Info","%i"`)
+}
+
+func (r Reader) lines(t testing.TB, args ...string) []string {
+	t.Helper()
+	args = append(args, "-n", "-r", r.Capture)
+	for _, protocol := range []string{"ip", "udp", "tcp"} {
+		args = append(args, "-o", protocol+".check_checksum:TRUE")
 	}
 	for _, script := range r.Scripts {
 		args = append(args, "-X", "lua_script:"+script)
@@ -41,6 +54,12 @@ func (r Reader) Fields(t testing.TB, filter string, fields ...string) []string {
 	if r.TwoPass {
 		args = append(args, "-2")
 	}
+	return Run(t, args...)
+}
+
+// Run returns the lines that tshark prints. It fails the test if tshark complains.
+func Run(t testing.TB, args ...string) []string {
+	t.Helper()
 	var complaints strings.Builder
 	cmd := exec.Command(testenv.Tool(t, "tshark"), args...)
 	cmd.Env = append(os.Environ(), "HOME="+t.TempDir(), "XDG_CONFIG_HOME=") // no personal plugins or preferences

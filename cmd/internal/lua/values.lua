@@ -4,12 +4,22 @@ local MAX_DEPTH = 100 -- of nested values; the nodes of a list are not nested
 local MAX_ITEMS = 100000 -- values shown in a frame
 local MAX_SUMMARY = 140 -- characters that a message adds to the Info column
 
--- Wireshark's own dissector may have the name already.
-local free, proto = pcall(Proto, name, name .. " (ONC RPC)")
-if not free then
-	name = name .. "_x"
-	proto = Proto(name, name .. " (ONC RPC)")
+-- new_protocol adds _x to a name for as long as Wireshark or another script has it.
+local function new_protocol(wanted)
+	for _ = 1, 100 do
+		if not pcall(Field.new, wanted) then
+			local free, made = pcall(Proto, wanted, wanted .. " (ONC RPC)")
+			if free then
+				return made, wanted
+			end
+		end
+		wanted = wanted .. "_x"
+	end
+	error("Wireshark takes no protocol named " .. name)
 end
+
+local proto
+proto, name = new_protocol(name)
 
 local mismatch = ProtoExpert.new(name .. "._mismatch", "The message does not match the .x file",
 	expert.group.PROTOCOL, expert.severity.WARN)
@@ -30,6 +40,7 @@ local scalars = {
 	enum = {size = 4, read = "int"},
 	string = {new = ProtoField.string},
 	opaque = {new = ProtoField.bytes},
+	frame = {new = ProtoField.framenum},
 }
 
 local function resolve(t)
@@ -51,6 +62,11 @@ local function element(t)
 	return t
 end
 
+local once_statuses = {
+	[0] = "ONCE_OK", [1] = "ONCE_FAILED", [2] = "ONCE_FULL", [16] = "ONCE_RETRY", [17] = "ONCE_BADSESSION",
+	[18] = "ONCE_STALE", [19] = "ONCE_MISORDERED", [20] = "ONCE_FALSE_RETRY", [21] = "ONCE_USE_TCP",
+}
+
 local fields, registered = {}, {}
 
 local function declare(member)
@@ -68,6 +84,11 @@ local function declare(member)
 end
 
 declare({name = "procedure", field = "procedure", type = {kind = "string"}})
+declare({name = "summary", field = own.summary, type = {kind = "string"}})
+declare({name = "session", field = own.once .. ".session", type = {kind = "opaque"}})
+declare({name = "seq", field = own.once .. ".seq", type = {kind = "uhyper"}})
+declare({name = "status of the envelope", field = own.once .. ".status", type = {kind = "enum", names = once_statuses}})
+declare({name = "retry of frame", field = own.once .. ".retry_of", type = {kind = "frame"}})
 for _, definition in pairs(types) do
 	declare(definition)
 	for _, member in ipairs(type(definition.type) == "table" and definition.type.members or {}) do
@@ -245,129 +266,4 @@ function show(r, tree, t, member, depth, aliases)
 			r.summary = r.summary .. (#r.summary > MAX_SUMMARY and " ..." or "")
 		end
 	end
-end
-
--- Messages
-
-local RPCSEC_GSS, GSS_INTEGRITY, GSS_PRIVACY = 6, 2, 3
-local failures = {"PROG_UNAVAIL", "PROG_MISMATCH", "PROC_UNAVAIL", "GARBAGE_ARGS", "SYSTEM_ERR"}
-local gss_services = {} -- by XID, because a reply does not say how it is wrapped
-
-local function take_auth(r)
-	local flavor = take(r, 4):uint()
-	return flavor, take(r, take(r, 4):uint())
-end
-
--- skip_header moves past an RPC header, and returns why no body follows, if none does.
-local function skip_header(r, is_call)
-	local xid = take(r, 8)(0, 4):uint()
-	if is_call then
-		take(r, 16)
-		local flavor, credential = take_auth(r)
-		gss_services[xid] = flavor == RPCSEC_GSS and credential:len() >= 16 and credential(12, 4):uint() or nil
-		take_auth(r)
-	elseif take(r, 4):uint() ~= 0 then
-		return take(r, 4):uint() == 0 and "RPC_MISMATCH" or "AUTH_ERROR"
-	else
-		take_auth(r)
-		local status = take(r, 4):uint()
-		if status ~= 0 then
-			return failures[status] or "not accepted"
-		end
-	end
-	if gss_services[xid] == GSS_PRIVACY then
-		return "encrypted"
-	elseif gss_services[xid] == GSS_INTEGRITY then
-		take(r, 8)
-	end
-end
-
--- show_message returns the summary of a message, or nil if it is not ours.
-local function show_message(message, root)
-	local procedure = procedures[string.format("%.0f/%.0f/%.0f", message.program or -1, message.version or -1, message.procedure or -1)]
-	if not procedure then
-		return nil
-	end
-	local is_call = message.direction == 0
-	local title = procedure.name .. (is_call and " Call" or " Reply")
-	local r = {tvb = message.tvb, offset = message.offset, limit = math.huge, summary = title}
-	if message.after_mark and r.offset >= 4 then
-		r.limit = r.offset + r.tvb(r.offset - 4, 4):uint() % 0x80000000
-	elseif not message.cut then
-		r.limit = r.tvb:len()
-	end
-	local whole = r.tvb(r.offset, math.min(r.limit, r.tvb:len()) - r.offset)
-	local tree = root:add(proto, whole):append_text(", " .. title)
-	tree:add(fields.procedure, procedure.name):set_generated()
-
-	local ok, problem = pcall(function()
-		local failure = skip_header(r, is_call)
-		if failure then
-			r.summary = title .. " " .. failure
-			return
-		end
-		for _, member in ipairs(is_call and procedure.call or procedure.reply) do
-			show(r, tree, member.type, member, 0, {})
-		end
-	end)
-	if not ok and type(problem) ~= "table" then
-		error(problem, 0)
-	elseif not ok then
-		tree:add_proto_expert_info(problem.info, problem.text)
-		r.summary = r.summary .. " [" .. problem.text .. "]"
-	end
-	return r.summary
-end
-
--- Lua cannot register an RPC program, so Wireshark's RPC dissector finds and
--- reassembles the messages, and this one runs after it and reads its fields.
-
-local header_fields = {
-	["rpc.msgtyp"] = "direction",
-	["rpc.program"] = "program",
-	["rpc.programversion"] = "version",
-	["rpc.procedure"] = "procedure",
-}
-local xid_field, mark_field, comment_field = Field.new("rpc.xid"), Field.new("rpc.fraglen"), Field.new("frame.comment")
-for filter in pairs(header_fields) do
-	Field.new(filter) -- or Wireshark may leave it out
-end
-
-local function find_messages(pinfo)
-	local messages, message = {}, nil
-	for _, info in ipairs({all_field_infos()}) do
-		local key = header_fields[info.name]
-		if info.name == "rpc.xid" then
-			message = {tvb = info.source, offset = info.offset, after_mark = mark_field() ~= nil, cut = pinfo.caplen < pinfo.len}
-			messages[#messages + 1] = message
-		elseif key and message and not message[key] then
-			message[key] = info.value
-		end
-	end
-	return messages
-end
-
-function proto.dissector(_, pinfo, root)
-	if not xid_field() then
-		return
-	end
-	items_left = MAX_ITEMS
-	local summaries = {}
-	for _, message in ipairs(find_messages(pinfo)) do
-		summaries[#summaries + 1] = show_message(message, root)
-	end
-	if #summaries > 0 then
-		local comment = comment_field()
-		pinfo.cols.protocol:clear_fence()
-		pinfo.cols.protocol = name:upper()
-		pinfo.cols.info:clear_fence()
-		pinfo.cols.info = (comment and "[" .. comment.value .. "] " or "") .. table.concat(summaries, "; ")
-	end
-end
-
-register_postdissector(proto)
-set_preference("rpc.dissect_unknown_programs", true)
-for _, port in ipairs(ports) do
-	DissectorTable.get("udp.port"):add(port, Dissector.get("rpc"))
-	DissectorTable.get("tcp.port"):add(port, Dissector.get("rpc-tcp"))
 end
