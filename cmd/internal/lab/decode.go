@@ -92,7 +92,7 @@ func (q request) decodeAnswer(msg []byte) (result kvprog.KVResult, label string)
 
 // brief quotes the end of a value, which is where appends differ.
 func brief(value string) string {
-	const keep = 26
+	const keep = 30
 	if len(value) > keep {
 		value = "…" + value[len(value)-keep:]
 	}
