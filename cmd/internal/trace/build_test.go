@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"net/netip"
@@ -76,6 +77,14 @@ func udpHeader(from, to netip.AddrPort) *layers.UDP {
 type scene struct {
 	packets [][]byte
 	snap    int
+	pauses  map[int]time.Duration // before a packet, in place of the millisecond
+}
+
+func (s *scene) pause(d time.Duration) {
+	if s.pauses == nil {
+		s.pauses = map[int]time.Duration{}
+	}
+	s.pauses[len(s.packets)] = d
 }
 
 func (s *scene) udp(from, to netip.AddrPort, payload []byte) {
@@ -149,9 +158,11 @@ func (e *end) send(messages ...[]byte) { e.write(record(messages...)) }
 func (s *scene) writeFrames(w interface {
 	WritePacket(gopacket.CaptureInfo, []byte) error
 }, first int, header []byte) {
+	at := time.Unix(1e9, int64(first-1)*1e6)
 	for i, p := range s.packets {
+		at = at.Add(cmp.Or(s.pauses[i], time.Millisecond))
 		p = append(bytes.Clone(header), p...)
-		info := gopacket.CaptureInfo{Timestamp: time.Unix(1e9, int64(first+i)*1e6), Length: len(p)}
+		info := gopacket.CaptureInfo{Timestamp: at, Length: len(p)}
 		if s.snap > 0 {
 			p = p[:min(s.snap, len(p))]
 		}

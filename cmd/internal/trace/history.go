@@ -55,13 +55,14 @@ const (
 // A history is what a retried call has been through. It is judged anew at each
 // message, since a late reply shows that a copy was not lost after all.
 type history struct {
-	events    []event
-	lastOrder int64  // of the latest copy, if that was on TCP
-	settled   answer // the first reply that is no refusal
-	ran       bool   // settled is set
-	ranAgain  bool   // another such reply differs from it
-	verdict   Verdict
-	listed    *Retry
+	events     []event
+	lastOrder  int64  // of the latest copy, if that was on TCP
+	settled    answer // the first reply that is no refusal
+	ran        bool   // settled is set
+	ranAgain   bool   // another such reply differs from it
+	unrecorded int    // copies that did not fit events, and are not yet counted
+	verdict    Verdict
+	listed     *Retry
 }
 
 // An event is a copy or a reply.
@@ -111,8 +112,11 @@ func (h *history) addReply(a *answer) {
 }
 
 func (h *history) add(e event) {
-	if len(h.events) < maxEvents {
+	switch {
+	case len(h.events) < maxEvents:
 		h.events = append(h.events, e)
+	case !e.isReply:
+		h.unrecorded++
 	}
 }
 
@@ -129,6 +133,11 @@ func (h *history) judge(c *call, report *Report) {
 			recount(report.Causes, causes[e.cause], cause)
 			e.cause = uint8(slices.Index(causes, cause))
 		}
+	}
+	if h.unrecorded > 0 { // they take the cause of the last that did
+		last := h.events[h.previous(len(h.events), false)]
+		report.Causes[cmp.Or(causes[last.cause], ReplyLost)] += h.unrecorded
+		h.unrecorded = 0
 	}
 }
 
@@ -165,8 +174,9 @@ func (h *history) findVerdict(c *call) Verdict {
 
 // isSuspect finds a second run as the client's side sees it, where the first reply never came.
 func (h *history) isSuspect(c *call) bool {
+	secondCopy := h.next(0, false)
 	return c.effect == wellknown.Changes && !c.slotted && c.replies < c.copies &&
-		h.settled.outcome == wellknown.AlreadyDone && h.settled.at >= h.events[h.next(0, false)%len(h.events)].at
+		h.settled.outcome == wellknown.AlreadyDone && secondCopy < len(h.events) && h.settled.at >= h.events[secondCopy].at
 }
 
 // next and previous return the place of the nearest reply, or copy, after or before i.

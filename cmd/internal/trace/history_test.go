@@ -1,0 +1,202 @@
+package trace
+
+import (
+	"net/netip"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/hapax-rpc/hapax/internal/envelope"
+	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/kvprog"
+)
+
+// Statuses and procedures of NFS.
+const (
+	nfsOK, nfsExist, nfsJukebox = 0, 17, 10008
+	nfsGetattr, nfsMkdir        = 1, 9
+)
+
+func callTo(xid, program, version, procedure uint32, args ...uint32) []byte {
+	return encode(&wire.Call{XID: xid, Program: program, Version: version, Procedure: procedure, Args: words(args...)})
+}
+
+func resultOf(xid uint32, results ...uint32) []byte { return replyOf(xid, string(words(results...))) }
+
+// nfs3 is a call about the name "a" in a directory.
+func nfs3(xid, procedure uint32) []byte { return callTo(xid, 100003, 3, procedure, 4, 7, 1, 'a'<<24) }
+
+// remove4 is SEQUENCE, PUTROOTFH and REMOVE "a".
+func remove4(xid, slot, seq, highest uint32) []byte {
+	return callTo(xid, 100003, 4, 1, 0, 1, 3, 53, 1, 2, 3, 4, seq, slot, highest, 1, 24, 28, 1, 'a'<<24)
+}
+
+func removed4(xid, highest, status uint32) []byte {
+	return resultOf(xid, status, 0, 3, 53, 0, 1, 2, 3, 4, 1, 0, highest, highest, 0, 24, 0, 28, status)
+}
+
+func inEnvelope(xid uint32, seq uint64) []byte {
+	inner := &envelope.OnceCallArgs{Session: envelope.OnceSessionID{9}, Seq: seq, Prog: kvprog.KV_PROG, Vers: 1, Proc: kvprog.KV_DELETE, Args: words(1, 'k'<<24)}
+	return append(callTo(xid, envelope.ONCE_PROG, 1, envelope.ONCE_CALL), encode(inner)...)
+}
+
+func outOfEnvelope(xid uint32, status envelope.OnceStatus, results ...uint32) []byte {
+	return replyOf(xid, string(encode(&envelope.OnceCallReply{Answer: envelope.OnceAnswer{Status: status, Results: words(results...)}})))
+}
+
+// talk sends messages between hostA and the server, each in its own direction.
+func (s *scene) talk(messages ...[]byte) { s.talkBetween(hostA, server, messages...) }
+
+func (s *scene) talkBetween(client, server netip.AddrPort, messages ...[]byte) {
+	for _, m := range messages {
+		if m[7] == 0 {
+			s.udp(client, server, m)
+		} else {
+			s.udp(server, client, m)
+		}
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	mkdir, getattr, unknown := nfs3(1, nfsMkdir), nfs3(1, nfsGetattr), callOf(1, "")
+	ok, exists, later := resultOf(1, nfsOK), resultOf(1, nfsExist), resultOf(1, nfsJukebox)
+	gss := func(service, seq uint32, body ...uint32) []byte {
+		cred := wire.Auth{Flavor: rpcsecGSS, Body: words(1, 0, seq, service, 0)}
+		return encode(&wire.Call{XID: 1, Program: 100003, Version: 3, Procedure: nfsMkdir, Cred: cred, Args: words(body...)})
+	}
+	clerk := func(xid, ack uint32) []byte {
+		return callTo(xid, kvprog.KV_PROG, 2, 2, 0, 5, 0, 9, 0, ack, 4, 1, 'k'<<24)
+	}
+	for name, c := range map[string]struct {
+		messages [][]byte
+		want     Verdict // "" if nothing is retried
+		brief    string
+	}{
+		"a second MKDIR":             {[][]byte{mkdir, ok, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"a copy that was not seen":   {[][]byte{mkdir, ok, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"two runs after a refusal":   {[][]byte{mkdir, later, mkdir, ok, mkdir, exists}, Harmful, ""},
+		"a replay":                   {[][]byte{mkdir, ok, mkdir, ok}, Equal, ""},
+		"a refusal, then a replay":   {[][]byte{mkdir, later, mkdir, ok, mkdir, ok}, Refusal, ""},
+		"refused by RPC":             {[][]byte{mkdir, ok, mkdir, encode(&wire.Reply{XID: 1, Status: wire.ProgUnavail})}, Refusal, ""},
+		"a second read":              {[][]byte{getattr, resultOf(1, 0, 1), getattr, resultOf(1, 0, 2)}, Reread, "GETATTR: NFS3_OK, then other results"},
+		"an unknown procedure":       {[][]byte{unknown, ok, unknown, exists}, Unjudged, ""},
+		"only the second reply":      {[][]byte{mkdir, mkdir, exists}, Suspect, ""},
+		"it failed the first time":   {[][]byte{mkdir, exists, mkdir}, OneReply, ""},
+		"no reply":                   {[][]byte{mkdir, mkdir}, Unanswered, ""},
+		"krb5i":                      {[][]byte{gss(2, 1, 20, 1, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 1, 0, 0), gss(2, 2, 20, 2, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 2, 17, 0)}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"krb5p":                      {[][]byte{gss(3, 1, 4, 11), resultOf(1, 4, 12), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Unjudged, "MKDIR: SUCCESS"},
+		"a slot replays":             {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 3), removed4(2, 9, 0)}, Equal, `COMPOUND PUTROOTFH,REMOVE "a": NFS4_OK`},
+		"a slot runs twice":          {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), removed4(2, 5, 2)}, Harmful, ""},
+		"a session is gone":          {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), resultOf(2, 10052, 0, 1, 53, 10052)}, Refusal, ""},
+		"other slots and numbers":    {[][]byte{remove4(1, 0, 1, 0), remove4(2, 1, 1, 0), remove4(3, 0, 2, 0)}, "", ""},
+		"a clerk is past its number": {[][]byte{clerk(1, 7), resultOf(1, 0, 0, 1, 0), clerk(2, 8), resultOf(2, 12)}, Refusal, `KV_CLERK_WRITE DELETE "k": KV_OK, then KV_STALE`},
+		"an envelope says retry":     {[][]byte{inEnvelope(1, 4), outOfEnvelope(1, envelope.ONCE_RETRY), inEnvelope(2, 4), outOfEnvelope(2, 0, 1)}, Refusal, `KV_DELETE "k": ONCE_RETRY, then KV_NOENT`},
+		"an envelope runs twice":     {[][]byte{inEnvelope(1, 4), outOfEnvelope(1, 0, 0, 0, 1, 0), inEnvelope(2, 4), outOfEnvelope(2, 0, 1)}, Harmful, ""},
+		"an envelope's next number":  {[][]byte{inEnvelope(1, 4), inEnvelope(2, 5)}, "", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var s scene
+			s.talk(c.messages...)
+			r := read(t, s.pcap(), Options{})
+			want := map[Verdict]int{c.want: 1}
+			delete(want, "")
+			if !reflect.DeepEqual(r.Verdicts, want) || r.Harmful != want[Harmful] || len(r.Retried) != len(want) {
+				t.Fatalf("verdicts %v, %d harmful, %d listed; want %v", r.Verdicts, r.Harmful, len(r.Retried), want)
+			}
+			if c.brief != "" {
+				if got := r.Retried[0].brief() + ": " + r.Retried[0].briefReplies(); got != c.brief {
+					t.Errorf("got %s, want %s", got, c.brief)
+				}
+			}
+		})
+	}
+}
+
+func TestSlotIsKnownAtAnotherServerButNotThroughAProxy(t *testing.T) {
+	var s scene
+	s.talkBetween(hostA, server, inEnvelope(1, 4))
+	s.talkBetween(hostA6, server6, inEnvelope(2, 4), outOfEnvelope(2, 0, 1))
+	r := read(t, s.pcap(), Options{})
+	expect(t, r, counts{calls: 2, replies: 1, retransmissions: 1}, "")
+	if want := (Slot{"once", "09000000000000000000000000000000", 0, 4}); *r.Retried[0].Slot != want || r.Retried[0].Calls[1].Server != server6 {
+		t.Errorf("listed as %+v", r.Retried[0])
+	}
+
+	s = scene{}
+	s.talkBetween(hostA, hostB, inEnvelope(1, 4))
+	s.talkBetween(hostB, server, inEnvelope(1, 4))
+	expect(t, read(t, s.pcap(), Options{}), counts{calls: 2, unanswered: 2}, "")
+}
+
+func TestCauses(t *testing.T) {
+	const ms = time.Millisecond
+	call, ok := nfs3(1, nfsMkdir), resultOf(1, nfsOK)
+	for name, c := range map[string]struct {
+		usual time.Duration
+		play  []any // messages, and the pauses between them
+		want  []Cause
+	}{
+		"a reply was seen":           {ms, []any{call, ok, 200 * ms, call, ok}, []Cause{ReplyLost}},
+		"a prompt reply to the copy": {ms, []any{call, 200 * ms, call, 400 * ms, call, ok}, []Cause{Lost, Lost}},
+		"and it shows a second run":  {ms, []any{call, 200 * ms, call, resultOf(1, nfsExist)}, []Cause{ReplyLost}},
+		"silence":                    {ms, []any{call, 200 * ms, call}, []Cause{Lost}},
+		"both are answered late":     {ms, []any{call, 200 * ms, call, ok, ok}, []Cause{ServerSlow}},
+		"the copy is ignored":        {ms, []any{call, 200 * ms, call, 90 * ms, ok}, []Cause{ServerSlow}},
+		"the reply crosses the copy": {ms, []any{call, 199 * ms, ok, call, ok}, []Cause{ServerSlow}},
+		"every call takes this long": {300 * ms, []any{call, 200 * ms, call, 100 * ms, ok}, []Cause{TimerEarly}},
+		"the server says later":      {ms, []any{call, resultOf(1, nfsJukebox), 200 * ms, call, ok}, []Cause{CopyRefused}},
+		"no timer is so short":       {ms, []any{call, 20 * time.Microsecond, call, ok, ok}, []Cause{Duplicated}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var s scene
+			for xid := range uint32(5) {
+				s.talk(nfs3(100+xid, nfsMkdir))
+				s.pause(c.usual)
+				s.talk(resultOf(100+xid, nfsOK))
+			}
+			for _, step := range c.play {
+				if pause, is := step.(time.Duration); is {
+					s.pause(pause)
+				} else {
+					s.talk(step.([]byte))
+				}
+			}
+			expectCauses(t, read(t, s.pcap(), Options{}), c.want...)
+		})
+	}
+}
+
+func TestBrokenConnectionIsACause(t *testing.T) {
+	var s scene
+	c, _ := s.connect(hostA, server, 100)
+	c.send(callOf(1, ""))
+	c, _ = s.connect(hostAPort2, server, 200)
+	c.send(callOf(1, ""))
+	s.pause(time.Second)
+	c.send(callOf(1, ""))
+	expectCauses(t, read(t, s.pcap(), Options{}), ConnectionBroken, Lost)
+}
+
+func expectCauses(t *testing.T, r *Report, want ...Cause) {
+	t.Helper()
+	var got []Cause
+	counts := map[Cause]int{}
+	for _, m := range r.Retried[0].Calls[1:] {
+		got = append(got, m.Cause)
+		counts[m.Cause]++
+	}
+	if !slices.Equal(got, want) || r.Retried[0].Cause != want[0] || !reflect.DeepEqual(r.Causes, counts) {
+		t.Errorf("causes %v, counted as %v; want %v", got, r.Causes, want)
+	}
+}
+
+func TestEveryRetransmissionHasACause(t *testing.T) {
+	var s scene
+	for range 3 * maxEvents {
+		s.talk(callOf(1, ""))
+	}
+	if r := read(t, s.pcap(), Options{}); r.Causes[Lost] != r.Retransmissions {
+		t.Errorf("%d retransmissions have the causes %v", r.Retransmissions, r.Causes)
+	}
+}

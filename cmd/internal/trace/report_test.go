@@ -1,0 +1,130 @@
+package trace
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/browsertest"
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+	"github.com/hapax-rpc/hapax/internal/testenv"
+)
+
+func shortReport(r *Report) string {
+	var text strings.Builder
+	r.WriteText(&text, false)
+	return text.String()
+}
+
+func TestSoundSlowAndLossyClients(t *testing.T) {
+	r := read(t, testdata(t, "three-clients.pcap"), Options{})
+	text := shortReport(r)
+	for _, want := range []string{"Slowest client: 10.9.2.2,", "Most retransmissions: 10.9.3.2,", `MKDIR "c3-3"  server slow  NFS3_OK, then NFS3ERR_EXIST`, "5 NFS3ERR_EXIST"} {
+		if !strings.HasPrefix(text, "HARMFUL: 5 calls") || !strings.Contains(text, want) {
+			t.Errorf("no %q in:\n%s", want, text)
+		}
+	}
+	if slow := r.Clients[1]; slow.Host != "10.9.2.2" || slow.Calls != 24 || micros(slow.Latency.P50) != "42ms" {
+		t.Errorf("the slow client is %+v, %+v", slow, slow.Latency)
+	}
+	if s := r.Slowest; len(s) != maxSlowest || s[0].Call.Frame != 164 || s[0].Copies != 3 || s[1].Names[0] != "c3-9" {
+		t.Errorf("the slowest calls are %+v", s)
+	}
+}
+
+func TestShortReportFitsAScreen(t *testing.T) {
+	var s scene
+	for i := range uint32(100) {
+		call := nfs3(i, i%22)
+		s.talkBetween(hostNumber(int(i)), server, call, resultOf(i, nfsOK), call, resultOf(i, nfsExist))
+	}
+	if text := shortReport(read(t, s.pcap(), Options{})); strings.Count(text, "\n") > 31 {
+		t.Errorf("too long:\n%s", text)
+	}
+}
+
+func TestFilters(t *testing.T) {
+	addresses := func(text string) []Address {
+		a, err := ParseAddress(text)
+		testenv.Check(t, err)
+		return []Address{a}
+	}
+	moment := func(text string) *Moment {
+		m, err := ParseMoment(text)
+		testenv.Check(t, err)
+		return m
+	}
+	var s scene
+	s.talk(nfs3(1, nfsMkdir), resultOf(1, nfsOK))
+	s.talkBetween(hostB, server, remove4(2, 0, 1, 0), removed4(2, 0, 0))
+	s.talkBetween(hostA6, server6, callOf(3, ""), replyOf(3, ""))
+	s.talk(nfs3(1, nfsMkdir), resultOf(1, nfsExist))
+	mkdir, one, two := counts{calls: 2, replies: 2, retransmissions: 1, differing: 1}, counts{calls: 1, replies: 1}, counts{calls: 2, replies: 2}
+	for name, c := range map[string]struct {
+		filter Filter
+		want   counts
+	}{
+		"host":      {Filter{Clients: addresses("192.0.2.1")}, mkdir},
+		"port":      {Filter{Clients: addresses("192.0.2.1:801")}, counts{}},
+		"network":   {Filter{Servers: addresses("2001:db8::/32")}, one},
+		"both":      {Filter{Servers: addresses(":2049"), Programs: []string{"0x20001234"}}, one},
+		"name":      {Filter{Programs: []string{"NFS"}, Procedures: []string{"mkdir"}}, mkdir},
+		"operation": {Filter{Procedures: []string{"REMOVE", "3"}}, two},
+		"from":      {Filter{From: moment("2ms")}, two},
+		"to":        {Filter{To: moment("0.001")}, mkdir},
+		"clock":     {Filter{From: moment("2001-09-09T01:46:40.003Z")}, one},
+	} {
+		t.Run(name, func(t *testing.T) {
+			list, r := lines(t, Options{Filter: c.filter}, File{Reader: bytes.NewReader(s.pcap())})
+			expect(t, r, c.want, "")
+			if len(list) != r.Calls+r.Replies {
+				t.Errorf("%d lines", len(list))
+			}
+		})
+	}
+}
+
+func TestMisfits(t *testing.T) {
+	spec, err := idl.Parse("t.x", []byte(`union mode switch (int kind) { case 1: int level; };
+		program P { version V { bool SET(int, mode) = 3; } = 1; } = 0x20001234;`), idl.Options{})
+	testenv.Check(t, err)
+	for want, messages := range map[string][][]byte{
+		"arguments of P v1 SET in frame 1 do not fit the spec at byte 4: invalid value: union mode has no arm for 9": {callOf(1, string(words(0, 9, 0, 0)))},
+		"at byte 8: the message ends too soon": {callOf(1, string(words(0, 1)))},
+		"at byte 12: 4 bytes left over":        {callOf(1, string(words(0, 1, 2, 3)))},
+		"results of P v1 SET in frame 2":       {callOf(1, string(words(0, 1, 2))), resultOf(1)},
+	} {
+		var s scene
+		s.talk(messages...)
+		list, r := lines(t, Options{Spec: spec}, File{Reader: bytes.NewReader(s.pcap())})
+		if line := list[len(list)-1].String(); len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], want) || !strings.Contains(line, "do not fit") {
+			t.Errorf("warnings %q and the line %q; want %q", r.Warnings, line, want)
+		}
+	}
+}
+
+func TestPageInABrowser(t *testing.T) {
+	var s scene
+	const markup = "<b id=x>a  b</b>\x1b[2J"
+	call := append(callTo(1, 100003, 3, nfsMkdir, 0, uint32(len(markup))), markup...)
+	s.talkBetween(hostA6, server6, call, resultOf(1, nfsOK), call, resultOf(1, nfsExist))
+	b := browsertest.Start(t)
+	for name, file := range map[string][]byte{"clients": testdata(t, "three-clients.pcap"), "markup": s.pcap()} {
+		t.Run(name, func(t *testing.T) {
+			r := read(t, file, Options{})
+			var page bytes.Buffer
+			testenv.Check(t, r.WriteHTML(&page, markup))
+			path := filepath.Join(t.TempDir(), "trace.html")
+			testenv.Check(t, os.WriteFile(path, page.Bytes(), 0o666))
+			b.EachView(t, path, func(t *testing.T, _ browsertest.View) {
+				got := browsertest.Eval[[3]int](t, b, `[document.querySelectorAll("figure svg").length, document.querySelectorAll("#x").length,
+					[...document.querySelectorAll("article")].filter(a => a.textContent.includes("ran again")).length]`)
+				if got != [3]int{2, 0, r.Harmful} {
+					t.Errorf("plots, injected elements and diagrams: %v", got)
+				}
+			})
+		})
+	}
+}
