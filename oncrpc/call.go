@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"time"
+	"unsafe"
 
 	"github.com/hapax-rpc/hapax/xdr"
 )
@@ -91,7 +92,8 @@ func (c *Call) Reserve(n int) bool {
 // is nil, when it has finished with b, whether or not a reply was sent. Until then b must
 // not change. free may run on any goroutine, and must not block.
 //
-// Only the latest Lend of a call saves a copy. A Call that no server made never calls free.
+// Only the latest Lend of a call saves a copy. What is borrowed from Args is always copied,
+// since the server reuses it. A Call that no server made never calls free.
 func (c *Call) Lend(b []byte, free func()) {
 	j := c.job
 	if j == nil {
@@ -100,9 +102,14 @@ func (c *Call) Lend(b []byte, free func()) {
 	if free != nil {
 		j.loans = append(j.loans, free)
 	}
-	if j.conn != nil {
+	if j.conn != nil && !beginsIn(b, j.message) {
 		c.Reply.SetAside(b, j.allocate)
 	}
+}
+
+func beginsIn(part, whole []byte) bool {
+	offset := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
+	return offset < uintptr(len(whole))
 }
 
 // Conn returns the connection that the call came on, or nil on UDP.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -261,6 +262,32 @@ func TestAClientOverAPipe(t *testing.T) {
 		synctest.Wait()
 		if len(causes) != 1 || !errors.Is(<-causes, io.EOF) {
 			t.Error("the one redial was not reported with its cause")
+		}
+	})
+}
+
+func TestLendingTheCallsOwnArgumentsIsSafe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{Quick: true})
+		r.Handle(program, 3, oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
+			call.Args.Borrow()
+			borrowed := call.Args.Opaque(1 << 20)
+			call.Lend(borrowed, nil)
+			call.Reply.Opaque(borrowed, 1<<20)
+			return nil
+		}))
+		dial := r.listenOnPipes()
+		argsOf := func(i int) []byte { return opaque(strings.Repeat(string(rune('a'+i)), 100<<10)) }
+		var peers []*peer
+		for i := range 20 {
+			peers = append(peers, dial())
+			peers[i].send(messageTo(3, 1, 1, argsOf(i)))
+			synctest.Wait()
+		}
+		for i, p := range peers {
+			if !slices.Equal(p.expect(1), argsOf(i)) {
+				t.Fatalf("client %d got another client's bytes", i)
+			}
 		}
 	})
 }
