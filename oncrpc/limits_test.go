@@ -1,6 +1,7 @@
 package oncrpc_test
 
 import (
+	"io"
 	"runtime"
 	"slices"
 	"strings"
@@ -26,6 +27,19 @@ func TestMaxRecord(t *testing.T) {
 			t.Error("the log does not say why")
 		}
 	})
+}
+
+func TestARecordOverTheLimitDestroysNoEarlierReply(t *testing.T) {
+	r := start(t, &oncrpc.Server{MaxRecord: 1000})
+	p := r.dial("tcp")
+	p.send(message(1, procLateZeros, word(256<<10)), message(2, procNull, zeros[:1000]))
+	eventually(t, "the second is refused", func() bool { return r.log.count("too large") == 1 })
+	p.send(message(3, procNull, nil)) // a close with this unread would be a reset
+	r.open()
+	p.expect(1)
+	if _, err := p.next(); err != io.EOF {
+		t.Errorf("the connection ended with %v", err)
+	}
 }
 
 func TestMaxConns(t *testing.T) {

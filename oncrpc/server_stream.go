@@ -554,7 +554,7 @@ func (c *Conn) unlockAndSettle() {
 	unused := c.ended && !c.reading && c.calls == 0
 	mustClose := unused && out.Backlog == 0 && !c.closing
 	c.closing = c.closing || mustClose
-	mustLinger := mustClose && (c.peer.TLS != nil || c.server.isDraining() && time.Since(c.activeAt) < time.Second)
+	mustLinger := mustClose && (c.peer.TLS != nil || c.mayHaveUnreadInput())
 	isDone := unused && c.closed && !c.done
 	c.done = c.done || isDone
 	c.mu.Unlock()
@@ -638,6 +638,13 @@ func (c *Conn) stopReader() {
 	c.leavePoller()
 	c.wakeReader()
 	c.socket.SetReadDeadline(longAgo)
+}
+
+// mayHaveUnreadInput reports whether the server stopped reading a client that was still
+// sending. The caller holds c.mu.
+func (c *Conn) mayHaveUnreadInput() bool {
+	cutShort := c.server.isDraining() || errors.Is(context.Cause(c.ctx), ErrTooLarge)
+	return cutShort && time.Since(c.activeAt) < time.Second
 }
 
 // linger closes a connection politely: TLS wants a last word, and closing with input
