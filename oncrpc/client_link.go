@@ -25,6 +25,8 @@ const (
 	// fullBatch is how many calls leave without waiting for more. The server can then
 	// work on them while the client makes the rest.
 	fullBatch = 32
+	// lastReadTime bounds the reading that follows a failed write.
+	lastReadTime = 2 * time.Second
 )
 
 // A link is a client's socket, from dialling until it fails. This file sends on it,
@@ -89,7 +91,7 @@ func (l *link) start() error {
 // sent, if ctx ends or the link fails first.
 func (l *link) send(ctx context.Context, header, args []byte) bool {
 	l.mu.Lock()
-	if !l.awaitOutbox(ctx, func(s stream.State) bool { return s.Backlog < maxLinkBacklog }) {
+	if !l.awaitOutbox(ctx, func(s stream.State) bool { return !s.Failed && s.Backlog < maxLinkBacklog }) {
 		l.mu.Unlock()
 		return false
 	}
@@ -120,11 +122,11 @@ func (l *link) send(ctx context.Context, header, args []byte) bool {
 // drain waits until all that is queued now has been written.
 func (l *link) drain(ctx context.Context) error {
 	now := l.out.State()
-	isWritten := func(s stream.State) bool { return s.Written >= now.Written+int64(now.Backlog) }
+	isWritten := func(s stream.State) bool { return !s.Failed && s.Written >= now.Written+int64(now.Backlog) }
 	l.mu.Lock()
 	l.awaitOutbox(ctx, isWritten)
 	l.mu.Unlock()
-	if state := l.out.State(); state.Failed || !isWritten(state) {
+	if !isWritten(l.out.State()) {
 		return cmp.Or(l.trouble(ctx), errConnectionLost)
 	}
 	return nil
@@ -157,9 +159,11 @@ func (l *link) awaitOutbox(ctx context.Context, condition func(stream.State) boo
 
 func (l *link) isBackedUp() bool { return l.endpoint.transport != UDP && l.out.State().Backlog > 0 }
 
+// wrote leaves it to the reader to fail the link after an error. Replies may have arrived
+// whose calls would otherwise be sent again, and under TLS only the reader learns the cause.
 func (l *link) wrote(err error) {
-	if err != nil && l.endpoint.dialer.TLS == nil { // under TLS the reader will learn why
-		l.report(err)
+	if err != nil {
+		time.AfterFunc(lastReadTime, func() { l.report(err) })
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -137,6 +139,50 @@ func TestABrokenConnectionUnderEachPolicy(t *testing.T) {
 			second.send(answer(second.receive(), ""))
 			if err := <-done; err != nil || request.Sends != 2 {
 				t.Errorf("%v: got %v after %d copies", policy, err, request.Sends)
+			}
+		})
+	}
+}
+
+// A halfBroken connection fails its writes when told to, while what has arrived can still be read.
+type halfBroken struct {
+	net.Conn
+	broken atomic.Bool
+}
+
+func (c *halfBroken) Write(b []byte) (int, error) {
+	if c.broken.Load() {
+		return 0, io.ErrClosedPipe
+	}
+	return c.Conn.Write(b)
+}
+
+func TestAFailedWriteLosesNoReplyThatHasArrived(t *testing.T) {
+	for _, serverCloses := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			near, far := net.Pipe()
+			conn, server := &halfBroken{Conn: near}, newPeer(t, far)
+			d := oncrpc.Dialer{NoRedial: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+			c := d.NewClient("tcp", "")
+			defer c.Close()
+			first := expectEcho(t.Context(), c, "")
+			call := server.receive()
+
+			conn.broken.Store(true)
+			second := expectEcho(t.Context(), c, "")
+			synctest.Wait()
+			third := expectEcho(t.Context(), c, "")
+			synctest.Wait()
+			server.Write(records(answer(call, "")))
+			if serverCloses {
+				server.Close()
+			}
+			must(t, <-first)
+			if err := <-second; !errors.Is(err, oncrpc.ErrUnanswered) {
+				t.Errorf("the call whose write failed got %v", err)
+			}
+			if err := <-third; !errors.Is(err, oncrpc.ErrNotSent) {
+				t.Errorf("the call after it got %v", err)
 			}
 		})
 	}
