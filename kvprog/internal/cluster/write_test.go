@@ -134,16 +134,12 @@ func TestCopiesWaitAndNewWritesAreRefused(t *testing.T) {
 	original := must(leader.unfinished.enter(numbered(1, "k", "x"), leader.writes.join))
 	r.await("the entry", func() bool { return leader.Stats().Raft.LastIndex > before })
 
-	large := strings.Repeat("v", kvprog.KV_MAX_VALUE)
-	var err error
-	for clerk := uint64(2); err == nil; clerk++ {
-		if clerk*kvprog.KV_MAX_VALUE > 2*maxQueuedBytes {
-			t.Fatal("no write was refused")
-		}
-		_, err = leader.unfinished.enter(numbered(clerk, "large", large), leader.writes.join)
-	}
-	if !errors.Is(err, store.ErrUnavailable) {
-		t.Fatal(err)
+	leader.writes.mu.Lock()
+	leader.writes.trip = maxQueueTime // so that it fills before the leader's lease runs out
+	leader.writes.mu.Unlock()
+	large := strings.Repeat("v", fullCommandBytes)
+	for clerk := range uint64(minQueued) {
+		must(leader.unfinished.enter(numbered(2+clerk, "large", large), leader.writes.join))
 	}
 	if _, err := leader.unfinished.enter(numbered(1, "k", "y"), leader.writes.join); err != errOverloaded {
 		t.Errorf("another write under the same number got %v", err)
@@ -200,6 +196,18 @@ func TestCopyIsJudgedByItsOwnLimitOnAReply(t *testing.T) {
 		if r, err := resultOf(first, size-1); err != nil || r.Status != tooLarge.Status || r.Number != size {
 			t.Errorf("a copy whose reply cannot hold the value got status %d, %v", r.Status, err)
 		}
+	}
+}
+
+func TestQueueHasALimitInBytes(t *testing.T) {
+	q := newQueue(t.Context(), time.Minute)
+	large := write(kvprog.KV_OP_PUT, "k", strings.Repeat("v", kvprog.KV_MAX_VALUE))
+	add := func(b *batch) { b.add(large) }
+	for range maxQueuedBytes / kvprog.KV_MAX_VALUE {
+		check(q.join(add))
+	}
+	if err := q.join(add); !errors.Is(err, store.ErrUnavailable) {
+		t.Errorf("got %v", err)
 	}
 }
 
