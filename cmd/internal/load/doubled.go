@@ -8,7 +8,8 @@ package load
 //  2. An append leaves its value in the key each time that it runs. If the values carry
 //     marks, reading the keys gives the exact count.
 //  3. Any other write leaves no trace of an earlier run. The surplus of revisions is then
-//     shared among the writes that were sent more than once, which may be an estimate.
+//     shared among the writes that were sent more than once. That is an estimate: another
+//     client's write looks the same as a second run.
 
 import (
 	"bytes"
@@ -127,7 +128,8 @@ func (r *run) countDoubled(ctx context.Context, client *kvprog.Client, result *R
 	case result.Unknown > 0:
 		result.Doubt = errors.New("some writes have an unknown outcome; --mix append gives a count")
 	default:
-		doubled, result.Estimated, result.Doubt = share(surplus, w.resent)
+		doubled, result.Doubt = share(surplus, w.resent)
+		result.Estimated = result.Doubt == nil
 	}
 	if result.Doubt == nil {
 		result.Doubled = &doubled
@@ -171,16 +173,14 @@ func repeatedMarks(value []byte, tag string) (repeated int64) {
 }
 
 // share returns how many writes the surplus runs fell on. Each surplus run is due to one
-// retransmission. Where it matters which, it takes all of them to be equally likely.
-func share(surplus int64, resent map[int64]int64) (doubled int64, estimated bool, err error) {
-	var copies, writes, most int64
+// retransmission, and it takes all retransmissions to be equally likely.
+func share(surplus int64, resent map[int64]int64) (doubled int64, err error) {
+	var copies int64
 	for each, count := range resent {
 		copies += each * count
-		writes += count
-		most = max(most, each)
 	}
 	if surplus > copies {
-		return 0, false, fmt.Errorf("%d changes came from other clients or from copies that the network made; --mix append gives a count", surplus-copies)
+		return 0, fmt.Errorf("%d changes came from other clients or from copies that the network made; --mix append gives a count", surplus-copies)
 	}
 	var expected float64
 	for each, count := range resent {
@@ -190,6 +190,5 @@ func share(surplus int64, resent map[int64]int64) (doubled int64, estimated bool
 		}
 		expected += float64(count) * (1 - spared)
 	}
-	certain := surplus == 1 || surplus == copies || most == 1 || writes == 1
-	return int64(math.Round(expected)), !certain, nil
+	return int64(math.Round(expected)), nil
 }

@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,7 +65,7 @@ func TestDoubled(t *testing.T) {
 				if result.Doubled != nil {
 					got = *result.Doubled
 				}
-				if got != want || result.Estimated {
+				if got != want || result.Estimated != (kind == history.Put && want > 0) {
 					t.Errorf("%s: want %d doubled:\n%v", kind, want, result)
 				}
 			}
@@ -91,11 +92,28 @@ func TestAnotherWriterIsNotTakenForDoubledWrites(t *testing.T) {
 	}
 }
 
+func TestAnotherWriterAmongRetransmissionsGivesOnlyAnEstimate(t *testing.T) {
+	config := behindRules(t, "reset call nth=2")
+	other, err := kvprog.NewClient("tcp", config.Addresses...)
+	check(t, err)
+	defer other.Close()
+	setRules := config.Before
+	config.Before = func() {
+		other.Put(context.Background(), "other", nil)
+		setRules()
+	}
+	result, err := Run(t.Context(), config)
+	check(t, err)
+	if !result.Estimated || !strings.Contains(result.String(), "if no other client wrote") {
+		t.Errorf("no write ran twice, but:\n%v", result)
+	}
+}
+
 func TestShareEstimates(t *testing.T) {
 	// Half of the 400 retransmissions ran: so did one of half of the writes that had
 	// one, and of seven in eight of those that had three.
-	doubled, estimated, err := share(200, map[int64]int64{1: 160, 3: 80})
-	if doubled != 80+70 || !estimated || err != nil {
-		t.Errorf("got %d, %v, %v", doubled, estimated, err)
+	doubled, err := share(200, map[int64]int64{1: 160, 3: 80})
+	if doubled != 80+70 || err != nil {
+		t.Errorf("got %d, %v", doubled, err)
 	}
 }

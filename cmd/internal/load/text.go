@@ -29,7 +29,7 @@ func (r *Result) String() string {
 	case r.Doubt != nil:
 		fmt.Fprintf(&text, "doubled   cannot tell: %s\n", terminal.Safe(r.Doubt.Error()))
 	case r.Estimated:
-		fmt.Fprintf(&text, "doubled   about %s of the writes ran more than once\n", humanize.Comma(*r.Doubled))
+		fmt.Fprintf(&text, "doubled   about %s of the writes ran more than once, if no other client wrote; --mix append gives a count\n", humanize.Comma(*r.Doubled))
 	case r.Doubled != nil:
 		fmt.Fprintf(&text, "doubled   %s of the writes ran more than once\n", humanize.Comma(*r.Doubled))
 	}
