@@ -23,6 +23,7 @@ type sweepFlags struct {
 	config  sweep.Config
 	vary    []string
 	schemes []string
+	early   string
 	tcp     bool
 	out     string
 	json    bool
@@ -45,7 +46,10 @@ Each run starts a server, a fault proxy and clients on loopback sockets, makes
 --calls writes, and counts those that ran more than once. There is a run for each
 scheme and each combination of values. A NAME with one value holds in every run.
 
-` + menu.String(),
+` + menu.String() + `
+A copy is early if the copy before it, or the reply to that, is still on its way.
+A busy machine causes early copies, so the proxy discards them. It keeps them if
+--vary names delay, clients or a setting of the timer. --early overrides that.`,
 		Example: `  hapax sweep --vary loss=0,0.05,0.1,0.2 --scheme none,drc --repeat 3 --out figure
   hapax sweep --vary drc-entries=1,16,256,4096 --vary loss=0.1 --scheme drc
   hapax sweep --vary delay=10ms,40ms,80ms --vary adaptive=0,1 --scheme session --json`,
@@ -58,6 +62,7 @@ scheme and each combination of values. A NAME with one value holds in every run.
 	numberVar(flags, &c.Calls, "calls", 1500, "writes in each run")
 	numberVar(flags, &c.Repeats, "repeat", 1, "runs at each point, each with another seed")
 	numberVar(flags, &c.Seed, "seed", 1, "seed of the first repeat's faults")
+	choiceVar(cmd, &f.early, "early", "what the proxy does with early copies", "auto", "keep", "discard")
 	flags.BoolVar(&f.tcp, "tcp", false, "use TCP, and not UDP")
 	durationVar(flags, &c.Timeout, "timeout", 10*time.Second, "give up on a call after this long")
 	durationVar(flags, &c.MaxTime, "max-time", time.Minute, "start no more calls in a run after this long")
@@ -92,6 +97,7 @@ func (f *sweepFlags) resolve() (err error) {
 		}
 		c.Axes = append(c.Axes, axis)
 	}
+	c.DiscardEarly = f.early == "discard" || f.early == "auto" && !sweep.SetsTiming(c.Axes)
 	c.Network = networkName(!f.tcp)
 	c.Schemes, err = sweep.ParseSchemes(f.schemes)
 	if err != nil {
@@ -145,20 +151,17 @@ func (f *sweepFlags) save(cmd *cobra.Command, rows sweep.Rows) error {
 
 // warn tells of runs whose figures may mislead.
 func (f *sweepFlags) warn(cmd *cobra.Command, rows sweep.Rows) {
-	var short, slow int
+	var short int
 	for _, row := range rows {
 		if row.Calls < f.config.Calls {
 			short++
-		}
-		if int64(row.Discarded) > row.Calls/20 {
-			slow++
 		}
 	}
 	if short > 0 {
 		cmd.PrintErrf("hapax: warning: --max-time ended %d of the runs before they had made %d calls\n", short, f.config.Calls)
 	}
-	if slow > 0 {
-		cmd.PrintErrf("hapax: warning: in %d of the runs this machine was slower than the clients' timer, so goodput and latency show its load\n", slow)
+	if copies := rows.Discarded(); copies > 0 && f.early == "auto" {
+		cmd.PrintErrf("hapax: warning: this machine was at times slower than the clients' timer, so the proxy discarded %d early copies; --early keep lets them run\n", copies)
 	}
 }
 

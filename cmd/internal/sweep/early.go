@@ -1,5 +1,9 @@
 package sweep
 
+// A copy is early if the copy before it, or the reply to that, is still on its way. A short
+// timer causes early copies, and so does a busy machine: with no cache, they can then double
+// half of the writes at a loss of 0. So every run counts them, and its proxy may discard them.
+
 import (
 	"net/netip"
 	"slices"
@@ -10,33 +14,24 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
 
-// A busy machine can hold a call up for longer than the client's timer. The copy that
-// follows would count as the work of the network, and could double half of the writes
-// at a loss of 0. So, unless the timer is under study, the proxy discards early copies:
-// those sent while the copy before them, or its reply, is still on its way.
-
-// earlyCopiesAreNoise reports whether only a slow machine can cause an early copy at p.
-// Whoever sets the timer, or has it adapt, wants to see them all.
-func earlyCopiesAreNoise(p Point) bool {
-	if p.get(adaptive) == 1 || slices.ContainsFunc(p, func(v Value) bool { return v.Setting == retransmit }) {
-		return false
-	}
-	shortestWait := retransmit.usual
-	if most := p.get(backoffMax); most > 0 {
-		shortestWait = min(shortestWait, most)
-	}
-	return shortestWait*(1-p.get(jitter)) > 2*p.get(delay)
+// SetsTiming reports whether one of the axes bears on when a copy is early. Whoever
+// sets such an axis studies early copies. In any other sweep they are the machine's noise.
+func SetsTiming(axes []Axis) bool {
+	timing := []*Setting{delay, clients, retransmit, backoff, backoffMax, jitter, tries, adaptive}
+	return slices.ContainsFunc(axes, func(a Axis) bool { return slices.Contains(timing, a.Setting) })
 }
-
-// longestTrip is the time after which a message counts as lost though the proxy passed
-// it on, as when a socket's buffer was full.
-const longestTrip = 2 * time.Second
 
 // An earlyFilter is a proxy's Script and its Observer.
 type earlyFilter struct {
+	discard bool
+	// After longestTrip a message counts as lost though the proxy passed it on, as when
+	// a socket's buffer was full.
+	longestTrip time.Duration
+
 	mu        sync.Mutex
+	measuring bool                 // calls that begin at other times are not followed
 	underWay  map[callID]time.Time // since when
-	discarded uint64
+	early     uint64
 }
 
 type callID struct {
@@ -44,16 +39,27 @@ type callID struct {
 	xid    uint32
 }
 
-func newEarlyFilter() *earlyFilter { return &earlyFilter{underWay: map[callID]time.Time{}} }
+func newEarlyFilter(discard bool, longestTrip time.Duration) *earlyFilter {
+	return &earlyFilter{discard: discard, longestTrip: longestTrip, underWay: map[callID]time.Time{}}
+}
+
+func (f *earlyFilter) setMeasuring(measuring bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.measuring = measuring
+}
 
 func (f *earlyFilter) script(m fault.Message) []fault.Fault {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	since, known := f.underWay[callID{m.Client.Addr, m.XID}]
-	if m.Reply || !known || time.Since(since) > longestTrip {
+	if m.Reply || !known || time.Since(since) > f.longestTrip {
 		return nil
 	}
-	f.discarded++
+	f.early++
+	if !f.discard {
+		return nil
+	}
 	return []fault.Fault{{Action: fault.Drop}}
 }
 
@@ -63,7 +69,7 @@ func (f *earlyFilter) Observe(x *oncrpc.Exchange) {
 	id := callID{x.Peer.Addr, x.XID}
 	dropped := x.Outcome == "dropped"
 	switch {
-	case x.Call != nil && !dropped:
+	case x.Call != nil && !dropped && f.measuring:
 		f.underWay[id] = x.Received
 	case x.Call == nil && dropped:
 		delete(f.underWay, id)
@@ -72,11 +78,12 @@ func (f *earlyFilter) Observe(x *oncrpc.Exchange) {
 
 func (f *earlyFilter) Closed(oncrpc.Peer) {}
 
-// takeCount returns how many copies were discarded since it was last called.
-func (f *earlyFilter) takeCount() uint64 {
+// counts returns how many copies were early, and how many of those were discarded.
+func (f *earlyFilter) counts() (early, discarded uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	count := f.discarded
-	f.discarded = 0
-	return count
+	if f.discard {
+		return f.early, f.early
+	}
+	return f.early, 0
 }

@@ -124,6 +124,9 @@ func (rows Rows) layOut() layout {
 	if repeats > 1 {
 		l.caption = fmt.Sprintf("mean, least and most of %d runs of %d calls", repeats, calls)
 	}
+	if rows.Discarded() > 0 {
+		l.caption += "; early copies discarded"
+	}
 	if len(fixed) > 0 {
 		l.caption += "\n" + fixed.String()
 	}

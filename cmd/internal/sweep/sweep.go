@@ -45,6 +45,9 @@ type Config struct {
 	MaxTime time.Duration // after which a run starts no more calls
 	Seed    uint64        // of the first repeat's faults; each further repeat adds 1
 
+	// DiscardEarly keeps early copies from the server. See early.go.
+	DiscardEarly bool
+
 	// Logger, if set, is warned when a proxy meets a limit, and loses more than it was told to.
 	Logger *slog.Logger
 
@@ -108,14 +111,11 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 	}
 	defer stop()
 	seed := c.Seed + uint64(row.Repeat-1)
-	faults := fault.Config{Seed: seed, MaxHeld: maxHeld}
+	roundTrip := 2 * duration(row.Point.get(delay))
+	early := newEarlyFilter(c.DiscardEarly, roundTrip+c.Timeout/4)
+	faults := fault.Config{Seed: seed, MaxHeld: maxHeld, Script: early.script, Observer: early}
 	if c.Logger != nil {
 		faults.Logger = c.Logger.With("run", row.name())
-	}
-	early := newEarlyFilter()
-	if earlyCopiesAreNoise(row.Point) {
-		faults.Script = early.script
-		faults.Observer = early
 	}
 	proxy, err := fault.Listen(anyPort, server, faults)
 	if err != nil {
@@ -123,7 +123,6 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 	}
 	defer proxy.Close()
 
-	var discarded uint64
 	config := load.Config{
 		Network:     c.Network,
 		Addresses:   []string{proxy.Addr().String()},
@@ -141,14 +140,14 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 		CountDoubled: true,
 
 		Before: func() {
-			early.takeCount()
+			early.setMeasuring(true)
 			proxy.SetRules(rulesFor(row.Point))
 		},
 		After: func() {
-			discarded = early.takeCount()
+			early.setMeasuring(false)
 			proxy.SetRules(nil)
 			select { // Copies that are still on their way will run too.
-			case <-time.After(2 * duration(row.Point.get(delay))):
+			case <-time.After(roundTrip):
 			case <-ctx.Done():
 			}
 		},
@@ -166,7 +165,7 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 	if result.Doubt != nil {
 		return fmt.Errorf("cannot count the doubled writes: %w", result.Doubt)
 	}
-	row.Figures = figuresOf(result, discarded)
+	row.Figures = figuresOf(result, early)
 	return nil
 }
 

@@ -14,9 +14,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hapax-rpc/hapax/oncrpc"
+	"github.com/hapax-rpc/hapax/oncrpc/fault"
 )
 
 func check(t *testing.T, err error) {
@@ -34,6 +36,7 @@ func configOf(t *testing.T, schemes string, calls int64, vary ...string) Config 
 		check(t, err)
 		c.Axes = append(c.Axes, axis)
 	}
+	c.DiscardEarly = !SetsTiming(c.Axes)
 	return c
 }
 
@@ -61,25 +64,62 @@ func TestWithNoCacheTheShareDoubledIsTheLoss(t *testing.T) {
 	}
 }
 
-func TestAStallOfTheMachineDoublesNoWrite(t *testing.T) {
+func TestEarlyCopiesDoubleWritesUnlessTheyAreDiscarded(t *testing.T) {
 	t.Parallel()
-	// For so many clients and so short a wait, any machine is slow.
-	c := configOf(t, "none", 600, "clients=200", "backoff-max=1ms", "tries=5")
+	// The timer runs out twice before the reply can come. TCP loses no copy to a full buffer.
+	c := configOf(t, "none", 20, "delay=100ms", "retransmit=20ms", "backoff=8")
 	c.Network = "tcp"
-	rows, err := Run(t.Context(), c)
+	kept, err := Run(t.Context(), c)
 	check(t, err)
-	if r := rows[0]; r.Doubled != 0 || r.Discarded == 0 {
-		t.Errorf("got %+v", r.Figures)
+	if r := kept[0]; r.Doubled == 0 || r.Early == 0 || r.Discarded != 0 {
+		t.Errorf("\n%v", kept)
+	}
+	c.DiscardEarly = true
+	discarded, err := Run(t.Context(), c)
+	check(t, err)
+	if r := discarded[0]; r.Doubled != 0 || r.Early == 0 || r.Discarded != r.Early || r.Retransmissions >= r.Early {
+		t.Errorf("\n%v", discarded)
 	}
 }
 
-func TestEarlyCopiesCountWhereTheSettingsCauseThem(t *testing.T) {
-	for vary, noise := range map[string]bool{
-		"loss=0.1": true, "delay=20ms": true, "adaptive=0": true, "jitter=0.5": true,
-		"delay=25ms": false, "retransmit=50ms": false, "adaptive=1": false, "delay=20ms jitter=0.5": false, "delay=1ms backoff-max=1ms": false,
-	} {
-		if got := earlyCopiesAreNoise(grid(configOf(t, "", 0, strings.Fields(vary)...).Axes)[0]); got != noise {
-			t.Errorf("%s: got %v", vary, got)
+func TestWhichCopiesAreEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newEarlyFilter(true, time.Second)
+		see := func(x oncrpc.Exchange, outcome oncrpc.Outcome) {
+			x.Received = time.Now()
+			x.Outcome = outcome
+			f.Observe(&x)
+		}
+		expect := func(early bool, after string) {
+			t.Helper()
+			if got := f.script(fault.Message{}) != nil; got != early {
+				t.Errorf("after %s, a copy is early: %v", after, got)
+			}
+		}
+		call, reply := oncrpc.Exchange{Call: []byte{}}, oncrpc.Exchange{Reply: []byte{}}
+		see(call, fault.Forwarded)
+		expect(false, "a call that is not measured")
+		f.setMeasuring(true)
+		see(call, "dropped")
+		expect(false, "a lost call")
+		see(call, "delayed")
+		expect(true, "a call")
+		see(reply, "dropped")
+		expect(false, "a lost reply")
+		see(call, fault.Forwarded)
+		see(reply, fault.Forwarded)
+		f.setMeasuring(false)
+		expect(true, "a reply")
+		time.Sleep(2 * time.Second)
+		expect(false, "the longest trip")
+	})
+}
+
+func TestOnlyLossAndTheCacheLeaveTheTimingAlone(t *testing.T) {
+	for _, s := range Settings {
+		want := s != loss && s != burst && !strings.HasPrefix(s.Name, "drc-")
+		if got := SetsTiming([]Axis{{Setting: loss}, {Setting: s}}); got != want {
+			t.Errorf("%s: got %v", s.Name, got)
 		}
 	}
 }
@@ -211,6 +251,16 @@ func TestAPointHasTheMeanAndTheSpreadOfItsRepeats(t *testing.T) {
 	s := l.summarise(l.curves[0], charts[0])
 	if got, want := fmt.Sprintf("%.1f %.1f", s.XYs, s.YErrors), "[{5.0 46.7} {20.0 46.7}] [{36.7 43.3} {36.7 43.3}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAPlotSaysThatCopiesWereDiscarded(t *testing.T) {
+	rows := madeUpRows(configOf(t, "drc", 0, "loss=0,0.1"))
+	for discarded := range uint64(2) {
+		rows[1].Discarded = discarded
+		if caption := rows.layOut().caption; strings.Contains(caption, "discarded") != (discarded > 0) {
+			t.Errorf("with %d discarded: %s", discarded, caption)
+		}
 	}
 }
 
