@@ -20,8 +20,8 @@ const (
 
 // The bounds of AUTH_SYS.
 const (
-	maxMachine = 255
-	maxGIDs    = 16
+	maxMachine = wire.MaxMachine
+	maxGIDs    = wire.MaxGIDs
 )
 
 // Cred is who a caller says it is. Nothing proves it. The zero value is AUTH_NONE,
@@ -39,19 +39,7 @@ func (c *Cred) encode() (wire.Auth, error) {
 	case AuthNone:
 		return wire.Auth{}, nil
 	case AuthSys:
-		var e xdr.Encoder
-		e.Uint32(c.Stamp)
-		e.String(c.Machine, maxMachine)
-		e.Uint32(c.UID)
-		e.Uint32(c.GID)
-		e.Count(len(c.GIDs), maxGIDs)
-		for _, gid := range c.GIDs {
-			e.Uint32(gid)
-		}
-		if e.Err() != nil {
-			return wire.Auth{}, fmt.Errorf("AUTH_SYS credential: %w", e.Err())
-		}
-		return wire.Auth{Flavor: uint32(AuthSys), Body: e.Bytes()}, nil
+		return wire.AuthSys(c.Stamp, c.Machine, c.UID, c.GID, c.GIDs)
 	}
 	return wire.Auth{}, fmt.Errorf("credential flavor %d is not supported", c.Flavor)
 }

@@ -4,36 +4,18 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"strings"
 
+	"github.com/hapax-rpc/hapax/internal/starttls"
 	"github.com/hapax-rpc/hapax/internal/wire"
-	"github.com/hapax-rpc/hapax/xdr"
 )
-
-// A client asks for TLS with a probe: procedure 0 under a flavor of its own. The
-// server agrees in the verifier of its reply (RFC 9289 §4.1).
-const (
-	authTLS  = 7
-	startTLS = "STARTTLS"
-	alpn     = "sunrpc"
-)
-
-// forRPC returns a copy of config that keeps to RFC 9289 §5.
-func forRPC(config *tls.Config) *tls.Config {
-	config = config.Clone()
-	config.MinVersion = tls.VersionTLS13
-	config.NextProtos = []string{alpn}
-	return config
-}
 
 // uncheckedKey is the key, in a handshake's context, of a *bool that is set if the
 // client's certificate is asked for only because the RFC says so.
 type uncheckedKey struct{}
 
-// forServer is forRPC for a server, which must ask every client for a certificate.
+// forServer is [starttls.ForRPC] for a server, which must ask every client for a certificate.
 func forServer(config *tls.Config) *tls.Config {
 	usual, choose := askForCertificate(config), config.GetConfigForClient
 	usual.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
@@ -53,7 +35,7 @@ func forServer(config *tls.Config) *tls.Config {
 }
 
 func askForCertificate(config *tls.Config) *tls.Config {
-	config = forRPC(config)
+	config = starttls.ForRPC(config)
 	if config.ClientAuth != tls.NoClientCert {
 		return config
 	}
@@ -72,7 +54,7 @@ func askForCertificate(config *tls.Config) *tls.Config {
 // isProbe reports whether a call asks for TLS where it can be had. Anywhere else its
 // flavor is just one that we don't know.
 func (s *Server) isProbe(h *wire.Call, peer *Peer) bool {
-	return h.Cred.Flavor == authTLS && h.Procedure == 0 &&
+	return h.Cred.Flavor == starttls.Flavor && h.Procedure == 0 &&
 		len(h.Cred.Body) == 0 && h.Verf.Flavor == uint32(AuthNone) && len(h.Verf.Body) == 0 &&
 		s.TLS != nil && peer.Transport != UDP && peer.TLS == nil
 }
@@ -84,7 +66,7 @@ func (c *Conn) isProbe(record []byte) bool {
 }
 
 func probeAccepted(xid uint32) wire.Reply {
-	return wire.Reply{XID: xid, Verf: wire.Auth{Body: []byte(startTLS)}}
+	return wire.Reply{XID: xid, Verf: wire.Auth{Body: []byte(starttls.Verifier)}}
 }
 
 // startTLS arranges for a handshake after the reply to a probe.
@@ -131,49 +113,12 @@ func (c *Conn) handshake() {
 }
 
 // errNoTLS marks a failure to get TLS that trying again will not mend.
-var errNoTLS = errors.New("cannot start TLS")
+var errNoTLS = starttls.ErrRefused
 
 // secure probes the server on behalf of p's program, and shakes hands.
 func (e *endpoint) secure(ctx context.Context, socket net.Conn, p Proc) (net.Conn, error) {
-	defer context.AfterFunc(ctx, func() { socket.SetDeadline(longAgo) })()
-	probe := wire.Call{XID: e.nextXID(), Program: p.Program, Version: p.Version, Cred: wire.Auth{Flavor: authTLS}}
-	message, _ := xdr.Append(nil, &probe)
-	if _, err := socket.Write(wire.AppendRecord(nil, message)); err != nil {
-		return nil, err
-	}
-	records := wire.Splitter{Max: 2 * wire.MaxAuth}
-	var record, rest []byte
-	for buf := make([]byte, 512); record == nil; {
-		n, err := socket.Read(buf)
-		if err != nil {
-			return nil, err
-		}
-		record, rest, err = records.Next(buf[:n])
-		if err != nil {
-			break
-		}
-	}
-	reply, err := wire.ParseReply(record)
-	if err != nil || len(rest) > 0 || reply.XID != probe.XID || reply.Denied ||
-		reply.Verf.Flavor != uint32(AuthNone) || string(reply.Verf.Body) != startTLS {
-		return nil, fmt.Errorf("%w: the server does not offer it", errNoTLS)
-	}
-
-	config := forRPC(e.dialer.TLS)
-	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(e.address)
-	}
-	secure := tls.Client(socket, config)
-	if err := secure.Handshake(); err != nil {
-		if ctx.Err() != nil || isPassing(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil, err
-		}
-		return nil, fmt.Errorf("%w: %w", errNoTLS, err)
-	}
-	if secure.ConnectionState().NegotiatedProtocol != alpn && !e.dialer.AllowNoALPN {
-		return nil, fmt.Errorf("%w: the server did not agree to the protocol %q", errNoTLS, alpn)
-	}
-	return secure, nil
+	client := starttls.Client{Config: e.dialer.TLS, Address: e.address, AllowNoALPN: e.dialer.AllowNoALPN}
+	return client.Secure(ctx, socket, e.nextXID(), p.Program, p.Version)
 }
 
 // isRejection reports whether err is the server's refusal of our certificate, which

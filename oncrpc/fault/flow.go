@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/starttls"
 	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
@@ -87,9 +88,6 @@ func (f *flow) fromClient(_ *link, msg []byte, underWay bool) (unchanged bool) {
 	return false
 }
 
-// startTLS is the verifier with which a server agrees to TLS (RFC 9289 §4.1).
-const startTLS = "STARTTLS"
-
 // fromServer is the handler of what the server sends.
 func (f *flow) fromServer(from *link, msg []byte, underWay bool) (unchanged bool) {
 	reply, err := wire.ParseReply(msg)
@@ -97,7 +95,7 @@ func (f *flow) fromServer(from *link, msg []byte, underWay bool) (unchanged bool
 		return true
 	}
 	p := f.proxy
-	if from.stream && reply.Verf.Flavor == uint32(oncrpc.AuthNone) && string(reply.Verf.Body) == startTLS {
+	if from.stream && reply.Verf.Flavor == uint32(oncrpc.AuthNone) && string(reply.Verf.Body) == starttls.Verifier {
 		f.tunnel.Store(from)
 		if !p.isHarmless() {
 			p.log.Warn("a connection has turned to TLS: its messages pass unseen, and meet no fault", "client", f.peer.Addr)

@@ -197,7 +197,11 @@ func (s *socket) sendCopies(ctx context.Context, r *oncrpc.Request, n int) (*con
 func (s *server) encode(r *oncrpc.Request) ([]byte, error) {
 	header := wire.Call{XID: r.XID, Program: r.Proc.Program, Version: r.Proc.Version, Procedure: r.Proc.Procedure, Args: r.Args}
 	if r.Signer == nil {
-		header.Cred = encodeCred(cmp.Or(r.Cred, &s.dialer.Cred))
+		cred, err := encodeCred(cmp.Or(r.Cred, &s.dialer.Cred))
+		if err != nil {
+			return nil, err
+		}
+		header.Cred = cred
 		return xdr.Append(nil, &header)
 	}
 	cred, err := r.Signer.Credential()
@@ -214,20 +218,11 @@ func (s *server) encode(r *oncrpc.Request) ([]byte, error) {
 	return e.Bytes(), errors.Join(err, e.Err())
 }
 
-func encodeCred(c *oncrpc.Cred) wire.Auth {
+func encodeCred(c *oncrpc.Cred) (wire.Auth, error) {
 	if c.Flavor != oncrpc.AuthSys {
-		return wire.Auth{}
+		return wire.Auth{}, nil
 	}
-	var e xdr.Encoder
-	e.Uint32(c.Stamp)
-	e.String(c.Machine, xdr.Unbounded)
-	e.Uint32(c.UID)
-	e.Uint32(c.GID)
-	e.Count(len(c.GIDs), xdr.Unbounded)
-	for _, gid := range c.GIDs {
-		e.Uint32(gid)
-	}
-	return wire.Auth{Flavor: uint32(oncrpc.AuthSys), Body: e.Bytes()}
+	return wire.AuthSys(c.Stamp, c.Machine, c.UID, c.GID, c.GIDs)
 }
 
 // resultsOf returns a reply's plain results, or its refusal. It reports false for a

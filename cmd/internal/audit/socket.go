@@ -3,7 +3,6 @@ package audit
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,9 +14,9 @@ import (
 
 	"github.com/hapax-rpc/hapax/internal/reserved"
 	"github.com/hapax-rpc/hapax/internal/sockerr"
+	"github.com/hapax-rpc/hapax/internal/starttls"
 	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
-	"github.com/hapax-rpc/hapax/xdr"
 )
 
 // A socket is one client, as a cache sees it: all its connections come from one port.
@@ -98,7 +97,7 @@ func (s *socket) connect(ctx context.Context) error {
 		conn.stream, err = s.server.startTLS(ctx, raw)
 		if err != nil {
 			conn.abort()
-			return fmt.Errorf("%w with TLS: %w", ErrNoAnswer, err)
+			return fmt.Errorf("%w: %w", ErrNoAnswer, err)
 		}
 	}
 	s.conn = conn
@@ -143,46 +142,16 @@ func (s *server) dialFrom(ctx context.Context, port uint16) (net.Conn, error) {
 	return raw, err
 }
 
-// startTLS follows RFC 9289 §4.1.
 func (s *server) startTLS(ctx context.Context, raw net.Conn) (net.Conn, error) {
-	const authTLS, alpn = 7, "sunrpc"
-	defer context.AfterFunc(ctx, func() { raw.SetDeadline(time.Now()) })()
-	probe, _ := xdr.Append(nil, &wire.Call{XID: s.nextXID(), Program: s.program.Program, Version: s.program.Version, Cred: wire.Auth{Flavor: authTLS}})
-	if _, err := raw.Write(wire.AppendRecord(nil, probe)); err != nil {
-		return nil, err
-	}
-	var reply wire.Reply
-	err := readRecords(raw, func(record []byte) (more bool) {
-		reply, _ = wire.ParseReply(record)
-		return false
-	})
-	if err != nil {
-		return nil, err
-	}
-	if string(reply.Verf.Body) != "STARTTLS" {
-		return nil, errors.New("the server does not offer it")
-	}
-
-	config := s.dialer.TLS.Clone()
-	config.NextProtos = []string{alpn}
-	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(s.address)
-	}
-	secure := tls.Client(raw, config)
-	if err := secure.Handshake(); err != nil {
-		return nil, err
-	}
-	if secure.ConnectionState().NegotiatedProtocol != alpn && !s.dialer.AllowNoALPN {
-		return nil, fmt.Errorf("the server did not agree to the protocol %q", alpn)
-	}
-	return secure, nil
+	client := starttls.Client{Config: s.dialer.TLS, Address: s.address, AllowNoALPN: s.dialer.AllowNoALPN}
+	return client.Secure(ctx, raw, s.nextXID(), s.program.Program, s.program.Version)
 }
 
 // read hands each reply to the call that waits for it, until the connection fails.
 func (s *socket) read(conn *connection) {
-	deliver := func(message []byte) (more bool) {
+	deliver := func(message []byte) {
 		if !wire.IsReply(message) {
-			return true
+			return
 		}
 		if arrivals, ok := s.waiting.Load(binary.BigEndian.Uint32(message)); ok {
 			select {
@@ -190,7 +159,6 @@ func (s *socket) read(conn *connection) {
 			default:
 			}
 		}
-		return true
 	}
 	if s.server.network == "udp" {
 		conn.err = readDatagrams(conn.raw, deliver)
@@ -205,17 +173,18 @@ func (s *socket) read(conn *connection) {
 	}
 }
 
-func readDatagrams(conn net.Conn, deliver func([]byte) (more bool)) error {
+func readDatagrams(conn net.Conn, deliver func([]byte)) error {
 	buf := make([]byte, 1<<16)
 	for {
 		n, err := conn.Read(buf)
-		if err != nil || !deliver(buf[:n]) {
+		if err != nil {
 			return err
 		}
+		deliver(buf[:n])
 	}
 }
 
-func readRecords(conn net.Conn, deliver func([]byte) (more bool)) error {
+func readRecords(conn net.Conn, deliver func([]byte)) error {
 	records := wire.Splitter{Max: oncrpc.DefaultMaxRecord}
 	buf := make([]byte, 1<<16)
 	for {
@@ -226,8 +195,11 @@ func readRecords(conn net.Conn, deliver func([]byte) (more bool)) error {
 		for rest := buf[:n]; len(rest) > 0; {
 			var record []byte
 			record, rest, err = records.Next(rest)
-			if err != nil || record != nil && !deliver(record) {
+			if err != nil {
 				return err
+			}
+			if record != nil {
+				deliver(record)
 			}
 		}
 	}
