@@ -73,6 +73,7 @@ func (f *traceFlags) run(cmd *cobra.Command, names []string) error {
 		return err
 	}
 	debug.SetMemoryLimit(f.options.MemoryTarget())
+	debug.SetGCPercent(trace.GCPercent)
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	switch { // out keeps an error for Flush
 	case f.messages && f.json:

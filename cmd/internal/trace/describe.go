@@ -57,7 +57,7 @@ func (d *describer) firstCopy(c *call) Message { return d.message(c.sent, c.rout
 func (d *describer) firstReply(c *call) Message {
 	m := d.message(c.reply.sighting, c.route(c.reply.port), c.xid)
 	m.hash = c.reply.hash
-	m.refused = c.reply.outcome == wellknown.Refused
+	m.outcome = c.reply.outcome
 	kept := d.journal.get(c.reply.kept)
 	if h, err := wire.ParseReply(kept); err == nil {
 		r := readResponse(c, &h, c.reply.cut || len(kept) < int(c.reply.size))
@@ -91,9 +91,9 @@ func recall(c *call, kept []byte) *request {
 }
 
 func (m *Message) describe(proc *procedure, r *response, withValues bool) {
-	m.Status = status(r.header)
+	m.Status = status(&r.header)
 	m.ProgramStatus = r.Status
-	m.refused = r.Outcome == wellknown.Refused
+	m.outcome = r.Outcome
 	if withValues && r.hasResults && proc.spec != nil && proc.Procedure != 0 {
 		var values []json.RawMessage
 		values, m.Misfit = decode([]*idl.Type{proc.spec.Result}, r.results, r.cut)

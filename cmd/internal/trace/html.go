@@ -10,6 +10,7 @@ import (
 
 	"github.com/hapax-rpc/hapax/cmd/internal/sequence"
 	"github.com/hapax-rpc/hapax/cmd/internal/terminal"
+	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
@@ -85,7 +86,7 @@ func (r *Retry) diagram() sequence.Diagram {
 		if s.isReply {
 			arrow = sequence.Step{Kind: sequence.Reply, From: server, To: client, Label: r.replyLabel(s.Message) + when}
 		}
-		if s.isReply && !s.refused && !slices.Contains(results, s.hash) {
+		if s.isReply && s.outcome != wellknown.Refused && !slices.Contains(results, s.hash) {
 			run := sequence.Step{Kind: sequence.Run, From: server, Label: "ran"}
 			switch {
 			case r.Verdict == Suspect:

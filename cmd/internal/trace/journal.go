@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	journalSize = 8 << 20
+	journalSize = 4 << 20
 
 	maxComments    = 1024
 	maxCommentSize = 200
@@ -32,9 +32,10 @@ func (j *journal) keep(b []byte, limit int) excerpt {
 		b = b[:min(limit, keyedArguments)] // too little to decode, but enough for a status or a name
 	}
 	place := j.end
-	// The ring grows on its first lap, and when the last excerpt of a lap runs over.
-	n := copy(j.ring[place%journalSize:], b)
-	j.ring = append(j.ring, b[n:]...)
+	if j.ring == nil {
+		j.ring = make([]byte, journalSize+maxDecoded) // the last excerpt of a lap may run over
+	}
+	copy(j.ring[place%journalSize:], b)
 	j.end += int64(len(b))
 	return excerpt(place<<excerptSizeBits | int64(len(b)))
 }

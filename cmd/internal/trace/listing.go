@@ -153,6 +153,7 @@ func (l *listing) offerSlow(c *call, latency time.Duration) {
 		at--
 	}
 	if at < maxSlowest {
+		c.shared = true
 		l.slowest = slices.Insert(l.slowest, at, slow{c, latency, bytes.Clone(l.journal.get(c.args))})
 		l.slowest = l.slowest[:min(len(l.slowest), maxSlowest)]
 	}

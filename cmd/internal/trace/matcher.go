@@ -35,6 +35,7 @@ type call struct {
 	slotted bool
 	hidden  bool // by the filter
 	differs bool
+	shared  bool   // something besides its one entry in the window refers to it
 	reply   answer // the first
 	proc    *procedure
 	path    *path
@@ -91,7 +92,7 @@ func (m *matcher) flow(r route, xid uint32) uint64 {
 
 // awaits reports whether a reply on r with this XID would have a call.
 func (m *matcher) awaits(r route, xid uint32) bool {
-	return m.window.byFlow[m.flow(r.reverse(), xid)] != nil
+	return m.window.byFlow.get(m.flow(r.reverse(), xid)) != nil
 }
 
 // add takes msg if it is an RPC message, and reports whether it is.
@@ -138,28 +139,34 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 	content, rest := m.keys(r, on, h.Cred)
 	alike := func(c *call) bool { return c != nil && c.content == content && (c.rest == rest || c.cut || msg.cut) }
 
-	previous := m.window.byFlow[flow]
+	previous := m.window.byFlow.get(flow)
 	if alike(previous) || previous != nil && previous.proc == r.proc && (previous.cut || msg.cut) {
 		m.addCopy(previous, msg, on)
 		return
 	}
-	twin := m.window.byContent[content]
+	twin := m.window.byContent.get(content)
 	if !alike(twin) || twin.xid == r.xid && twin.path.server != msg.to { // the next leg of a call through a proxy
 		twin = nil
 	}
 	// A connection that was open all along is more likely another client's than a redial.
 	if twin != nil && (twin.slotted || twin.flow == flow || twin.tcp && msg.tcp && msg.opened > twin.sent.order) {
-		m.window.remember(flow, twin, msg.at)
 		m.addCopy(twin, msg, on)
+		m.window.remember(flow, twin, msg.at)
 		return
 	}
 
-	c := &call{
+	c := m.window.newCall()
+	*c = call{
 		flow: flow, content: content, rest: rest, sent: msg.sighting, xid: r.xid, copies: 1, port: msg.from.Port(),
 		wrapping: r.wrapping, effect: r.Effect, tcp: msg.tcp, cut: msg.cut, slotted: r.Slot.Kind != 0, proc: r.proc, path: on,
 	}
 	if previous != nil && previous.replies == 0 {
 		c.rival, previous.rival = previous, nil
+		previous.shared = true
+	}
+	if twin != nil {
+		twin.shared = true
+		c.shared = true
 	}
 	m.window.remember(flow, c, msg.at)
 	c.hidden = !m.filter.passesCall(msg, r, m.list.began)
@@ -179,6 +186,7 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 
 func (m *matcher) addCopy(c *call, msg *message, on *path) {
 	c.copies++
+	c.shared = true
 	if c.hidden {
 		return
 	}
@@ -194,13 +202,14 @@ func (m *matcher) addCopy(c *call, msg *message, on *path) {
 
 func (m *matcher) historyOf(c *call) *history {
 	if c.history == nil {
+		c.shared = true
 		c.history = newHistory(c, &m.list.comments)
 	}
 	return c.history
 }
 
 func (m *matcher) addReply(msg *message, h *wire.Reply, plausible bool) bool {
-	c := m.window.byFlow[m.flow(msg.reverse(), h.XID)]
+	c := m.window.byFlow.get(m.flow(msg.reverse(), h.XID))
 	if c == nil && !plausible {
 		return false
 	}

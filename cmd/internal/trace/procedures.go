@@ -110,10 +110,10 @@ func (t *procedures) table() []Row {
 	if t.other != nil {
 		all = append(all, t.other)
 	}
-	rows := []Row{}
+	rows, scratch := []Row{}, newHistogram()
 	for _, p := range all {
 		if p.calls > 0 { // or the filter hid them
-			rows = append(rows, Row{Name: p.Name, Numbers: p.numbers(), Failures: p.failures})
+			rows = append(rows, Row{Name: p.Name, Numbers: p.numbers(scratch), Failures: p.failures})
 		}
 	}
 	return rows

@@ -3,6 +3,8 @@ package trace
 import (
 	"encoding/json"
 	"net/netip"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
 )
 
 // A Report is what a capture holds. Its JSON form is that of `hapax trace --json`.
@@ -146,7 +148,7 @@ type Message struct {
 	Differs       bool            `json:"differs,omitempty"` // from the first reply
 
 	order   int64
-	refused bool
+	outcome wellknown.Outcome
 	hash    uint64 // of a reply, as it is compared
 }
 

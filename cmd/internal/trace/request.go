@@ -57,7 +57,7 @@ func (r *request) readArguments(proc *procedure, args []byte, cut bool) {
 // A response is a reply without its wrapping.
 type response struct {
 	wellknown.Reply
-	header     *wire.Reply
+	header     wire.Reply
 	results    []byte
 	hasResults bool // those of the procedure, in the clear
 	cut        bool
@@ -65,7 +65,7 @@ type response struct {
 
 // readResponse reads a reply to c, or to no known call if c is nil.
 func readResponse(c *call, h *wire.Reply, cut bool) response {
-	r := response{header: h, cut: cut}
+	r := response{header: *h, cut: cut}
 	switch {
 	case !h.Denied && h.Status == wire.SystemErr: // the only failure that may come after a run
 		r.Outcome = wellknown.Failed
@@ -96,7 +96,7 @@ func readResponse(c *call, h *wire.Reply, cut bool) response {
 // failure names the status of a reply that is no success.
 func (r *response) failure() string {
 	if !r.header.OK() {
-		return status(r.header)
+		return status(&r.header)
 	}
 	return r.Status
 }

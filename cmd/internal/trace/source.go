@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	readSize = 64 << 10
+	readSize      = 256 << 10 // shared among the files
+	leastReadSize = 32 << 10
 
 	// maxBlock bounds what is read for one packet, whatever a damaged length claims.
 	maxBlock = 16 << 20
@@ -59,8 +60,8 @@ type source struct {
 	end    error // why reading ended: io.EOF at the end of a whole packet
 }
 
-func openSource(r io.Reader) (*source, error) {
-	in, err := decompress(bufio.NewReaderSize(r, readSize))
+func openSource(r io.Reader, size int) (*source, error) {
+	in, err := decompress(bufio.NewReaderSize(r, size))
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +103,7 @@ func decompress(in *bufio.Reader) (*bufio.Reader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("damaged gzip or zstd data: %w", err)
 	}
-	return bufio.NewReaderSize(plain, readSize), nil
+	return bufio.NewReaderSize(plain, in.Size()), nil
 }
 
 // openPcap presents every minor version as 4, the only one that pcapgo takes.

@@ -44,11 +44,13 @@ func (t *tally) addLatency(latency time.Duration, copies int32) {
 	}
 }
 
-func (t *tally) numbers() Numbers {
+// numbers overwrites h, which all rows use in turn.
+func (t *tally) numbers(h *hdrhistogram.Histogram) Numbers {
 	n := Numbers{Calls: t.calls, Retransmissions: t.retransmissions, Unanswered: t.unanswered}
-	h := t.sentOnce.histogram()
+	h.Reset()
+	t.sentOnce.addTo(h)
 	n.Unretried = percentiles(h, min(h.Max(), t.slowest.Microseconds()))
-	h.Merge(t.sentAgain.histogram())
+	t.sentAgain.addTo(h)
 	n.Latency = percentiles(h, t.slowest.Microseconds())
 	return n
 }
@@ -75,21 +77,22 @@ func (l *latencies) add(latency time.Duration) {
 	}
 	l.samples = append(l.samples, uint32(micros))
 	if len(l.samples) == maxSamples {
-		l.counts = l.histogram()
+		counts := newHistogram()
+		l.addTo(counts)
+		l.counts = counts
 		l.samples = nil
 	}
 }
 
-// histogram returns one that the caller may change.
-func (l *latencies) histogram() *hdrhistogram.Histogram {
-	h := hdrhistogram.New(1, maxLatency.Microseconds(), 2)
+func newHistogram() *hdrhistogram.Histogram { return hdrhistogram.New(1, maxLatency.Microseconds(), 2) }
+
+func (l *latencies) addTo(h *hdrhistogram.Histogram) {
 	if l.counts != nil {
 		h.Merge(l.counts)
 	}
 	for _, micros := range l.samples {
 		h.RecordValue(int64(micros))
 	}
-	return h
 }
 
 type ends struct {
@@ -144,12 +147,12 @@ func (t *clients) row(p *path) *tally {
 }
 
 func (t *clients) table() []Client {
-	rows := []Client{}
+	rows, scratch := []Client{}, newHistogram()
 	for _, host := range slices.SortedFunc(maps.Keys(t.rows), netip.Addr.Compare) {
-		rows = append(rows, Client{host.String(), t.rows[host].numbers()})
+		rows = append(rows, Client{host.String(), t.rows[host].numbers(scratch)})
 	}
 	if t.other != nil {
-		rows = append(rows, Client{othersName, t.other.numbers()})
+		rows = append(rows, Client{othersName, t.other.numbers(scratch)})
 	}
 	return rows
 }

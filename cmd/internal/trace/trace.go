@@ -39,6 +39,9 @@ type Options struct {
 	Each    func(*Line) // if not nil, gets each message
 }
 
+// GCPercent suits Read, whose heap is nearly all in use and makes little garbage.
+const GCPercent = 50
+
 // MemoryTarget returns how large the heap need ever be, for the garbage
 // collector, which would otherwise let it grow to twice what is in use.
 func (o Options) MemoryTarget() int64 {
@@ -74,7 +77,7 @@ func Read(r io.Reader, options Options) (*Report, error) {
 func ReadFiles(files []File, options Options) (*Report, error) {
 	sources := make([]*source, len(files))
 	for i, file := range files {
-		s, err := openSource(file.Reader)
+		s, err := openSource(file.Reader, max(readSize/len(files), leastReadSize))
 		if err == nil && s.pcap != nil {
 			err = checkLink(s.pcap.LinkType())
 		}

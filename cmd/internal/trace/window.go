@@ -8,15 +8,16 @@ const DefaultWindow = 250_000
 // A window remembers the latest calls. A quarter as many again are kept for
 // longer if they are unanswered, since those are the likeliest to be retried.
 type window struct {
-	byFlow, byContent map[uint64]*call
+	byFlow, byContent index
 	recent, waiting   ring
+	spare             *call // forgotten, and free to be used again
 
 	forgot   bool
 	shortest time.Duration // the least age at which a call was forgotten
 }
 
 type entry struct {
-	flow uint64
+	key  uint64
 	call *call
 }
 
@@ -39,9 +40,18 @@ func (r *ring) push(e entry) (out entry) {
 
 func newWindow(size int) window {
 	return window{
-		byFlow: map[uint64]*call{}, byContent: map[uint64]*call{},
-		recent: ring{limit: size}, waiting: ring{limit: size/4 + 1},
+		recent: ring{limit: size, entries: make([]entry, 0, min(size, DefaultWindow))}, waiting: ring{limit: size/4 + 1},
 	}
+}
+
+// newCall returns memory for a call. Using it again leaves the garbage collector almost nothing to do.
+func (w *window) newCall() *call {
+	c := w.spare
+	w.spare = nil
+	if c == nil {
+		return new(call)
+	}
+	return c
 }
 
 func (w *window) remember(flow uint64, c *call, now int64) {
@@ -50,15 +60,15 @@ func (w *window) remember(flow uint64, c *call, now int64) {
 		out = w.waiting.push(out)
 	}
 	if old := out.call; old != nil {
-		if w.byFlow[out.flow] == old {
-			delete(w.byFlow, out.flow)
-		}
-		if w.byContent[old.content] == old {
-			delete(w.byContent, old.content)
+		w.byFlow.remove(out.key, old)
+		w.byContent.remove(old.content, old)
+		if !old.shared {
+			w.spare = old
 		}
 		if age := time.Duration(max(0, now-old.sent.at)); !w.forgot || age < w.shortest {
 			w.forgot, w.shortest = true, age
 		}
 	}
-	w.byFlow[flow], w.byContent[c.content] = c, c
+	w.byFlow.put(flow, c)
+	w.byContent.put(c.content, c)
 }

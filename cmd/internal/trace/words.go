@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/terminal"
+	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
 )
 
 // summary returns the sentences that open a report: the verdict, the other retried calls, the causes and the clients.
@@ -227,7 +228,11 @@ func fromDifference(a, b string) (string, string) {
 	return "..." + a[start:], "..." + b[start:]
 }
 
-func (m Message) status() string { return cmp.Or(m.ProgramStatus, m.Status, "a reply") }
+// status falls back on the outcome, which is all that is left of a reply once the journal has moved on.
+func (m Message) status() string {
+	outcomes := map[wellknown.Outcome]string{wellknown.Succeeded: "a success", wellknown.Refused: "a refusal"}
+	return cmp.Or(m.ProgramStatus, m.Status, outcomes[m.outcome], "a failure")
+}
 
 func (m Message) frameCell() string {
 	if m.File == "" {
