@@ -163,12 +163,12 @@ func TestStoredReplyLastsItsTTLOfUptime(t *testing.T) {
 				firstCall.gets(t, s, 2)
 				time.Sleep(time.Minute - time.Millisecond)
 				firstCall.gets(t, s, 2) // which starts the TTL afresh
-				time.Sleep(30 * time.Second)
+				time.Sleep(30*time.Second + 3*time.Millisecond) // a step has just begun
 				s.Close()
 				time.Sleep(time.Hour)
 
 				s = serveFrom(t, backend, later)
-				time.Sleep(30*time.Second - time.Millisecond)
+				time.Sleep(30*time.Second - 4*time.Millisecond)
 				if n := s.counter("drc_stored"); n != 1 {
 					t.Fatalf("just before the TTL, %d replies are stored", n)
 				}
@@ -215,12 +215,13 @@ type troubled struct {
 	store.Backend
 	format, behind atomic.Uint32 // a read moves the node from the format that it is behind at
 	leaderless     atomic.Bool
+	follows        atomic.Bool // another node is the leader
 	doubtful       atomic.Bool // commands run, and their results are lost
 }
 
 func (b *troubled) Format() uint32 { return b.behind.Load() }
 
-func (b *troubled) Term() uint64 { return oneIf(!b.leaderless.Load()) }
+func (b *troubled) Term() uint64 { return oneIf(!b.leaderless.Load() && !b.follows.Load()) }
 
 func (b *troubled) Read(ctx context.Context) (store.View, error) {
 	if b.leaderless.Load() {
@@ -259,6 +260,28 @@ func TestCopySettlesAnUnknownOutcome(t *testing.T) {
 
 	firstCall.gets(t, s, 1)
 	onTCP.gets(t, s, 2)
+}
+
+func TestStoredCacheAgesOnlyUnderALeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend := &troubled{Backend: store.NewMemory(0)}
+		backend.format.Store(machine.CACHE_FORMAT)
+		s := serveFrom(t, backend, &drc.Config{TTL: time.Minute})
+		for xid := range 10_000 { // more than one command removes
+			firstCall.with(func(c *stockCall) { c.value = "" }).underXID(xid).gets(t, s, 1+xid)
+		}
+		backend.follows.Store(true)
+		time.Sleep(time.Hour)
+		backend.follows.Store(false)
+		time.Sleep(time.Minute - time.Millisecond)
+		if n := s.counter("drc_stored"); n != 10_000 {
+			t.Fatalf("just before the TTL, %d replies are stored", n)
+		}
+		time.Sleep(2*longestStep + 2*time.Millisecond)
+		if n := s.counter("drc_stored"); n != 0 {
+			t.Fatalf("two steps after the TTL, %d replies are stored", n)
+		}
+	})
 }
 
 func TestWritesAreRefusedUntilEveryMemberReadsTheCache(t *testing.T) {
