@@ -56,7 +56,7 @@ func TestEachFlawShowsInItsOwnCheck(t *testing.T) {
 	blurred := func(blur func(*cacheKey, *oncrpc.Call)) *mock { return &mock{blur: blur} }
 	sideBySide(t, map[string]flaw{
 		"none":     {&mock{work: 20 * time.Millisecond}, nil, 0},
-		"careless": {&mock{work: 100 * time.Millisecond, careless: true}, map[string]Verdict{checkRunning: Ran}, 1},
+		"careless": {&mock{work: 50 * time.Millisecond, careless: true}, map[string]Verdict{checkRunning: Ran}, 1},
 		"by connection": {
 			blurred(func(k *cacheKey, call *oncrpc.Call) { k.conn = call.Conn() }),
 			map[string]Verdict{checkReconnect: Ran}, 1,
@@ -124,28 +124,57 @@ func isNear(f Finding, want float64) bool {
 
 func TestLongLifetimeIsFoundWithinATenth(t *testing.T) {
 	testenv.Long(t)
-	sideBySide(t, map[string]*mock{
-		"large":  {ttl: 3 * time.Second},
-		"tiny":   {ttl: 3 * time.Second, entries: 2}, // so each round has one client
-		"beyond": {ttl: time.Hour},
-	}, func(t *testing.T, m *mock) {
+	type cache struct {
+		ttl     time.Duration
+		entries int
+	}
+	sideBySide(t, map[string]cache{
+		"large":  {1500 * time.Millisecond, 0},
+		"tiny":   {1500 * time.Millisecond, 2}, // so each round has one client
+		"beyond": {time.Hour, 0},
+	}, func(t *testing.T, c cache) {
+		m := &mock{entries: c.entries}
 		config := configFor("tcp", m.serve(t, "tcp"))
 		config.MaxCalls = 1600
-		config.MaxWait = 5 * time.Second
+		config.MaxWait = 2 * time.Second
+		config.Doing = m.expireFrom(measureLifetime, c.ttl)
 		report, err := Run(t.Context(), config, KV())
 		testenv.Check(t, err)
 		got := report.find(measureLifetime)
-		if m.ttl > config.MaxWait && got.Verdict != Outlasts || m.ttl < config.MaxWait && !isNear(got, m.ttl.Seconds()) {
+		if c.ttl > config.MaxWait && got.Verdict != Outlasts || c.ttl < config.MaxWait && !isNear(got, c.ttl.Seconds()) {
 			t.Errorf("found %+v", got)
 		}
 	})
 }
 
-func TestLongAgeIsNotTakenForCapacity(t *testing.T) {
-	testenv.Long(t)
+func TestAStallIsNotTakenForAShortLifetime(t *testing.T) {
 	t.Parallel()
-	config := configFor("tcp", (&mock{ttl: time.Second, work: 30 * time.Millisecond}).serve(t, "tcp"))
-	config.MaxCalls = 1000
+	// The first question about the lifetime is held up until the cache has forgotten.
+	var silent, stalled atomic.Bool
+	m := new(mock)
+	m.onCall = func(int, *oncrpc.Call) error {
+		if silent.Load() && stalled.CompareAndSwap(false, true) {
+			time.Sleep(100 * time.Millisecond)
+			clear(m.replies)
+		}
+		return nil
+	}
+	config := configFor("tcp", m.serve(t, "tcp"))
+	config.MaxWait = settleTime
+	config.Doing = func(step string) { silent.Store(strings.HasPrefix(step, "lifetime: silent")) }
+	report, err := Run(t.Context(), config, KV())
+	testenv.Check(t, err)
+	if got := report.find(measureLifetime); got.Verdict != Outlasts || !stalled.Load() {
+		t.Errorf("found %+v", got)
+	}
+}
+
+func TestAgeIsNotTakenForCapacity(t *testing.T) {
+	t.Parallel()
+	m := new(mock)
+	config := configFor("tcp", m.serve(t, "tcp"))
+	config.MaxCalls = 16
+	config.Doing = m.expireFrom(measureCapacity, settleTime/2)
 	report, err := Run(t.Context(), config, KV())
 	testenv.Check(t, err)
 	if got := report.find(measureCapacity); got.Verdict != Untested || !strings.Contains(got.Reason, "by age") {
@@ -164,7 +193,9 @@ func TestLongABadNetworkChangesNoVerdict(t *testing.T) {
 		proxy, err := fault.Listen("127.0.0.1:0", m.serve(t, "udp"), fault.Config{Rules: []fault.Rule{rule}, Seed: 1})
 		testenv.Check(t, err)
 		defer proxy.Close()
-		report, err := Run(t.Context(), configFor("udp", proxy.Addr().String()), KV())
+		config := configFor("udp", proxy.Addr().String())
+		config.Timeout = 10 * time.Second // so that a loss is soon noticed
+		report, err := Run(t.Context(), config, KV())
 		testenv.Check(t, errors.Join(err, report.Left))
 		expectChecks(t, report, nil)
 	})

@@ -22,6 +22,8 @@ const (
 	// The wait before a call counts as lost: at first, and at the least.
 	firstPatience = time.Second
 	leastPatience = 250 * time.Millisecond
+	// That wait is also at least this part of the timeout, so a long timeout allows for stalls.
+	timeoutParts = 40
 	// interruptGrace lets a call in flight end, so that it does not run after the clean-up.
 	interruptGrace = time.Second
 )
@@ -51,11 +53,11 @@ func (s *server) nextXID() uint32 { return s.xid.Add(1) }
 
 // patience returns how long to wait for a reply before the call counts as lost.
 func (s *server) patience() time.Duration {
-	roundTrip := time.Duration(s.roundTrip.Load())
-	if roundTrip == 0 {
-		return min(firstPatience, s.timeout)
+	wait := firstPatience
+	if roundTrip := time.Duration(s.roundTrip.Load()); roundTrip > 0 {
+		wait = max(3*roundTrip, leastPatience)
 	}
-	return min(max(3*roundTrip, leastPatience), s.timeout)
+	return min(max(wait, s.timeout/timeoutParts), s.timeout)
 }
 
 // A call is a procedure of the target's program, and its encoded arguments.

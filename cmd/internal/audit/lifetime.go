@@ -16,6 +16,10 @@ const (
 	maxSilent = 24
 	// callsPerSilent keeps those clients to so few that they push nothing out of the cache.
 	callsPerSilent = 64
+	// A silence is overlong if it lasted this many times as long as planned.
+	overlongRatio = 1.05
+	// maxRoundTries bounds the tries of a round that an overlong silence spoils.
+	maxRoundTries = 3
 )
 
 // lifetime measures how long a silence makes the cache forget a reply. It searches a list
@@ -38,7 +42,7 @@ func (a *auditor) lifetime(ctx context.Context) (Finding, error) {
 	var held, forgotten time.Duration // the longest silence of one kind, and the shortest of the other
 	for open := silences(a.MaxWait); len(open) > 0; {
 		round := spread(open, len(sockets))
-		outlasted, err := a.trySilences(ctx, sockets, round)
+		outlasted, err := a.tryRound(ctx, sockets, round)
 		if err != nil {
 			return Finding{}, err
 		}
@@ -81,14 +85,28 @@ func spread(open []time.Duration, n int) []time.Duration {
 	return picked
 }
 
-// trySilences returns how many of the silences, from the shortest on, the cache outlasts.
-func (a *auditor) trySilences(ctx context.Context, sockets []*socket, round []time.Duration) (outlasted int, err error) {
+// tryRound returns how many of the silences, from the shortest on, the cache outlasts. A stall
+// or a lost message lengthens a silence, and would then make the lifetime seem too short.
+func (a *auditor) tryRound(ctx context.Context, sockets []*socket, round []time.Duration) (outlasted int, err error) {
+	for range maxRoundTries {
+		var overlong bool
+		outlasted, overlong, err = a.trySilences(ctx, sockets, round)
+		if err != nil || !overlong {
+			break
+		}
+	}
+	return outlasted, err
+}
+
+// trySilences is one try of a round. It also reports whether the first silence that made the
+// cache forget was overlong.
+func (a *auditor) trySilences(ctx context.Context, sockets []*socket, round []time.Duration) (outlasted int, overlong bool, err error) {
 	// The shortest is planted last, so that planting the others does not lengthen it.
 	markers := make([]*marker, len(round))
 	for i := range slices.Backward(round) {
 		markers[i], err = a.plant(ctx, sockets[i], a.sameCall)
 		if err != nil {
-			return 0, err
+			return 0, false, err
 		}
 	}
 	a.Doing(fmt.Sprintf("lifetime: silent for up to %v", slices.Max(round).Round(settleTime)))
@@ -106,12 +124,12 @@ func (a *auditor) trySilences(ctx context.Context, sockets []*socket, round []ti
 			outcomes[i] <- outcome{replayed, err}
 		})
 	}
-	for i := range round {
+	for i, m := range markers {
 		if got := <-outcomes[i]; got.err != nil || !got.replayed {
-			return i, got.err
+			return i, m.asked.Sub(m.sent).Seconds() > overlongRatio*round[i].Seconds(), got.err
 		}
 	}
-	return len(round), nil
+	return len(round), false, nil
 }
 
 type outcome struct {

@@ -140,6 +140,18 @@ func (m *mock) run(call *oncrpc.Call) []byte {
 	return results
 }
 
+// expireFrom returns a Config.Doing that gives m a TTL at a step. A stall could otherwise
+// outlast the TTL during the checks.
+func (m *mock) expireFrom(step string, ttl time.Duration) func(string) {
+	return func(doing string) {
+		if doing == step {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.ttl = ttl
+		}
+	}
+}
+
 func (m *mock) keys() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
