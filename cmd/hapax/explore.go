@@ -61,7 +61,7 @@ status is 1 if there is one, and 2 if the command fails with no fault.`,
 	flags.StringVar(&e.to, "to", defaultAddress, "the server's `HOST:PORT`")
 	numberVar(flags, &e.explorer.Depth, "depth", 1, "most faults in one run")
 	numberVar(flags, &e.explorer.MaxRuns, "max-runs", fault.DefaultMaxRuns, "stop after this many runs")
-	durationVar(flags, &e.explorer.Timeout, "timeout", fault.DefaultRunTimeout, "a run that takes longer is killed, and fails")
+	durationVar(flags, &e.explorer.RunTimeout, "timeout", fault.DefaultRunTimeout, "a run that takes longer is killed, and fails")
 	flags.BoolVar(&e.explorer.ReservedPort, "reserved-port", false, reservedPortUsage)
 	jsonVar(flags, &e.json)
 	return cmd
@@ -75,7 +75,7 @@ func (e *exploration) run(cmd *cobra.Command, words []string) error {
 		return errors.New("--depth must be 1 or more")
 	case e.explorer.MaxRuns == 0:
 		return errors.New("--max-runs must be 1 or more")
-	case e.explorer.Timeout == 0:
+	case e.explorer.RunTimeout == 0:
 		return errors.New("--timeout must be above 0")
 	}
 	if err := checkTo(e.to); err != nil {

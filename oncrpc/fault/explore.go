@@ -26,8 +26,8 @@ type Explorer struct {
 	// MaxRuns bounds the runs, of every kind. Zero means [DefaultMaxRuns].
 	MaxRuns int
 
-	// Timeout is how long a run may take before it fails. Zero means [DefaultRunTimeout].
-	Timeout time.Duration
+	// RunTimeout is how long a run may take before it fails. Zero means [DefaultRunTimeout].
+	RunTimeout time.Duration
 
 	// ReservedPort is as in [Config].
 	ReservedPort bool
@@ -72,13 +72,13 @@ func (f Failure) String() string { return fmt.Sprintf("%q: %v", f.Rules, f.Err) 
 // Explore returns an error if run fails with no fault or makes no call, or if ctx
 // ends. The report then has what was found before.
 func (e *Explorer) Explore(ctx context.Context, server string, run func(ctx context.Context, address string) error) (Report, error) {
-	if e.Depth < 0 || e.MaxRuns < 0 || e.Timeout < 0 {
-		return Report{}, errors.New("an Explorer's Depth, MaxRuns and Timeout cannot be negative")
+	if e.Depth < 0 || e.MaxRuns < 0 || e.RunTimeout < 0 {
+		return Report{}, errors.New("an Explorer's Depth, MaxRuns and RunTimeout cannot be negative")
 	}
 	s := search{Explorer: *e, ctx: ctx, server: server, run: run, queued: map[string]bool{}, passed: map[string]bool{}}
 	s.Depth = cmp.Or(e.Depth, 1)
 	s.MaxRuns = cmp.Or(e.MaxRuns, DefaultMaxRuns)
-	s.Timeout = cmp.Or(e.Timeout, DefaultRunTimeout)
+	s.RunTimeout = cmp.Or(e.RunTimeout, DefaultRunTimeout)
 	err := s.explore()
 	if err == errMaxRuns {
 		err = nil
@@ -241,7 +241,7 @@ func (s *search) runWith(rules []string) (*trace, error) {
 		return nil, err
 	}
 	defer proxy.Close()
-	ctx, cancel := context.WithTimeout(s.ctx, s.Timeout)
+	ctx, cancel := context.WithTimeout(s.ctx, s.RunTimeout)
 	defer cancel()
 	s.report.Runs++
 	t.failure = s.run(ctx, proxy.Addr().String())
@@ -249,7 +249,7 @@ func (s *search) runWith(rules []string) (*trace, error) {
 	case s.ctx.Err() != nil:
 		return nil, s.ctx.Err()
 	case ctx.Err() != nil:
-		t.failure = fmt.Errorf("timed out after %v: %w", s.Timeout, cmp.Or(t.failure, ctx.Err()))
+		t.failure = fmt.Errorf("timed out after %v: %w", s.RunTimeout, cmp.Or(t.failure, ctx.Err()))
 	case t.failure == nil:
 		s.passed[keyOf(rules)] = true
 	}

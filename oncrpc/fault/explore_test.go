@@ -70,7 +70,7 @@ func (w lossWatcher) Write(line []byte) (int, error) {
 // tries times, and then has check judge what the server ran.
 func (n *notebook) explore(t *testing.T, e Explorer, tries int, procedures []uint32, check func(ran []uint32) bool) (Report, error) {
 	lost := make(lossWatcher, 100)
-	e.Logger, e.Timeout = slog.New(slog.NewTextHandler(lost, nil)), patience
+	e.Logger, e.RunTimeout = slog.New(slog.NewTextHandler(lost, nil)), patience
 	return e.Explore(t.Context(), n.address, func(ctx context.Context, address string) error {
 		n.lastRun++
 		for len(lost) > 0 {
@@ -203,7 +203,7 @@ func TestExploreIsBounded(t *testing.T) {
 		t.Errorf("got %+v, %v, after %d runs", report, err, n.lastRun)
 	}
 	hang := func(ctx context.Context, _ string) error { <-ctx.Done(); return nil }
-	if _, err := (&Explorer{Timeout: time.Millisecond}).Explore(t.Context(), n.address, hang); !errors.Is(err, context.DeadlineExceeded) {
+	if _, err := (&Explorer{RunTimeout: time.Millisecond}).Explore(t.Context(), n.address, hang); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("a run that hangs: %v", err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
