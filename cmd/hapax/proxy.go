@@ -154,12 +154,20 @@ func (p *proxy) run(cmd *cobra.Command) error {
 func checkTo(address string) error {
 	_, port, err := net.SplitHostPort(address)
 	if err == nil {
-		_, err = net.LookupPort("udp", port)
+		err = checkPort(port)
 	}
 	if err != nil {
 		return fmt.Errorf("--to: %w; want HOST:PORT, and 'hapax info HOST' lists a server's ports", err)
 	}
 	return nil
+}
+
+func checkPort(port string) error {
+	number, err := net.LookupPort("udp", port)
+	if err == nil && number == 0 {
+		return fmt.Errorf("no server can be at port %q", port)
+	}
+	return err
 }
 
 func (p *proxy) reread(ctx context.Context, running *fault.Proxy, log *slog.Logger) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -69,11 +70,11 @@ func (f *ruleFlags) read() ([]fault.Rule, error) {
 	return rules, nil
 }
 
-// checkRereadable refuses a pipe, which would now be empty and so end its rules unasked.
+// checkRereadable refuses a pipe, which would now be empty, or block for ever.
 func (f *ruleFlags) checkRereadable() error {
-	for _, path := range f.files {
+	for _, path := range slices.Concat(f.files, f.specs) {
 		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("--rules: %s is no regular file, so it cannot be read again", path)
+			return fmt.Errorf("%s is no regular file, so it cannot be read again", path)
 		}
 	}
 	return nil
