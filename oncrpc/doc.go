@@ -34,9 +34,9 @@
 // For those who read the source. On a stream:
 //
 //  1. server_stream.go: Serve accepts the connection, and Conn.open gives it to a reader.
-//  2. server_poll.go: poller.read reads all the connections that have input. Under TLS,
-//     and off Linux, soleSource.read in server_stream.go reads one.
-//  3. server_stream.go: streamReader.run cuts the input into records. A call that
+//  2. server_stream.go: streamReader.run asks for input. poller.read in server_poll.go reads
+//     all the connections that have some. Under TLS, and off Linux, soleSource.read reads one.
+//  3. server_stream.go: serveRecord cuts the input into records. A call that
 //     cannot start yet is held, and heldReader.run starts it later.
 //  4. server_call.go: job.run admits the call, authenticates it, runs the handler and
 //     encodes the reply. job.detach is the one place where a call leaves its reader.
