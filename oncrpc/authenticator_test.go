@@ -132,7 +132,7 @@ func TestAReplyThatDoesNotVerifyIsIgnored(t *testing.T) {
 		done := expectEcho(t.Context(), c, "true")
 		server := <-servers
 		message := server.receive()
-		server.send(answer(message, "forged"))
+		server.send(replyTo(message, "forged"))
 		time.Sleep(time.Minute)
 
 		call, _ := wire.ParseCall(message)

@@ -71,7 +71,7 @@ type Call struct {
 // If the server has no room for another detached call, Detach on a stream waits for room,
 // and reports false only if the connection closes first. On UDP it reports false at once.
 // The handler should then return [ErrDrop], with nothing done. The client sends the call
-// again, and a reply cache keeps no trace of it. Any other refusal is the call's answer,
+// again, and a reply cache keeps no trace of it. Any other refusal is the call's reply,
 // and a cache gives it to every later copy too.
 func (c *Call) Detach() bool { return c.job == nil || c.job.detach() }
 

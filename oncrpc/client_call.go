@@ -37,7 +37,7 @@ type pending struct {
 	breaks   int // links that broke under it
 	strikes  int // those of them that had just answered a ping
 	timer    *time.Timer
-	answered chan struct{} // gets a token when the reply is here
+	ended    chan struct{} // gets a token when the call has its outcome
 
 	mu       sync.Mutex // also keeps the Signer to one goroutine at a time
 	awaited  uint32     // the XID, or 0 once no reply is wanted
@@ -56,14 +56,14 @@ func (c *Client) roundTrip(ctx context.Context, r *Request) error {
 	defer c.callers.Add(-1)
 	p, ok := c.spare.Get().(*pending)
 	if !ok {
-		p = &pending{answered: make(chan struct{}, 1)}
+		p = &pending{ended: make(chan struct{}, 1)}
 	}
 	defer c.spare.Put(p)
 
 	err := c.register(p, r)
 	if err == nil {
 		err = c.exchange(ctx, p)
-		if answered := c.withdraw(p); answered {
+		if ended := c.withdraw(p); ended {
 			err = nil
 		}
 	}
@@ -243,7 +243,7 @@ func (c *Client) transmit(ctx context.Context, l *link, p *pending) error {
 		}
 		l.listen(p)
 		if p.await(ctx, c.timer.jittered(wait), l.ctx.Done()) {
-			c.noteAnswer(p, sentAt)
+			c.noteReply(p, sentAt)
 			return nil
 		}
 		if ctx.Err() != nil || l.failure() != nil {
@@ -305,8 +305,8 @@ func (p *pending) encode() (args []byte, err error) {
 }
 
 // await waits for the reply, for at most the given time unless that is zero.
-func (p *pending) await(ctx context.Context, wait time.Duration, interrupt <-chan struct{}) (answered bool) {
-	if len(p.answered) == 0 {
+func (p *pending) await(ctx context.Context, wait time.Duration, interrupt <-chan struct{}) (ended bool) {
+	if len(p.ended) == 0 {
 		var timeout <-chan time.Time
 		if wait > 0 {
 			if p.timer == nil {
@@ -317,17 +317,17 @@ func (p *pending) await(ctx context.Context, wait time.Duration, interrupt <-cha
 			timeout = p.timer.C
 		}
 		select {
-		case <-p.answered:
+		case <-p.ended:
 			return true
 		case <-timeout:
 		case <-ctx.Done():
 		case <-interrupt:
 		}
 	}
-	return len(p.answered) > 0
+	return len(p.ended) > 0
 }
 
-func (c *Client) noteAnswer(p *pending, sentAt time.Time) {
+func (c *Client) noteReply(p *pending, sentAt time.Time) {
 	if size := int64(len(p.Args)); size > c.largest.Load() {
 		c.largest.Store(size)
 	}
@@ -397,24 +397,24 @@ func (e *endpoint) end(p *pending, outcome error) {
 	e.unanswered.Add(-1)
 	p.awaited = 0
 	p.outcome = outcome
-	p.answered <- struct{}{}
+	p.ended <- struct{}{}
 }
 
-// withdraw stops waiting for p's reply, and reports whether it has come.
-func (e *endpoint) withdraw(p *pending) (answered bool) {
+// withdraw stops waiting for p's reply, and reports whether p already has its outcome.
+func (e *endpoint) withdraw(p *pending) (ended bool) {
 	e.mu.Lock()
 	delete(e.calls, p.XID)
 	e.mu.Unlock()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	answered = p.awaited == 0
-	if !answered {
+	ended = p.awaited == 0
+	if !ended {
 		e.unanswered.Add(-1)
 		p.awaited = 0
 	}
-	if len(p.answered) > 0 {
-		<-p.answered
+	if len(p.ended) > 0 {
+		<-p.ended
 	}
-	return answered
+	return ended
 }

@@ -341,13 +341,13 @@ func (e *endpoint) openUDP(to netip.AddrPort, port uint16) (net.Conn, error) {
 // A movedError ends a UDP link whose address is silent while another answers.
 type movedError struct{ to netip.AddrPort }
 
-func (e movedError) Error() string { return fmt.Sprintf("no answer, but %v answers", e.to) }
+func (e movedError) Error() string { return fmt.Sprintf("no reply, but %v answers", e.to) }
 
 // seekAddress pings the name's addresses in turn, and moves to the first that answers.
 // Sending the call itself to each could run it twice.
 func (e *endpoint) seekAddress(ctx context.Context, l *link, proc Proc) {
 	d := Dialer{Retransmit: pingTime / 8, ReservedPort: e.dialer.ReservedPort, AnySource: e.dialer.AnySource}
-	answers := func(address netip.AddrPort) bool {
+	isAlive := func(address netip.AddrPort) bool {
 		c := d.NewClient(e.network, address.String())
 		defer c.Close()
 		return c.ping(ctx, proc, ResendTimer)
@@ -356,9 +356,9 @@ func (e *endpoint) seekAddress(ctx context.Context, l *link, proc Proc) {
 		if e.heard.Load() || l.failure() != nil {
 			return
 		}
-		if answers(address) {
+		if isAlive(address) {
 			// A busy server may have woken just now, and answer at all its addresses.
-			if i > 0 && !answers(l.addresses[0]) && !e.heard.Load() {
+			if i > 0 && !isAlive(l.addresses[0]) && !e.heard.Load() {
 				l.fail(movedError{address})
 			}
 			return

@@ -143,7 +143,7 @@ func (l *link) awaitOutbox(ctx context.Context, condition func(stream.State) boo
 			l.written = make(chan struct{})
 		}
 		written := l.written
-		if !l.reading { // or a server that waits for us to read would never make room
+		if !l.reading { // or a server that waits for us to read would never read on
 			l.startReader()
 		}
 		l.mu.Unlock()

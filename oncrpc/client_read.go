@@ -47,7 +47,7 @@ func (l *link) listen(p *pending) {
 		return
 	}
 	if !l.endpoint.isShared() {
-		l.spinner.Spin(func() bool { return l.in.try() && (len(p.answered) > 0 || l.failure() != nil) })
+		l.spinner.Spin(func() bool { return l.in.try() && (len(p.ended) > 0 || l.failure() != nil) })
 	}
 	if !l.endTurn(0) {
 		go l.reader()

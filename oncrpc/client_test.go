@@ -36,8 +36,8 @@ func inBackground(f func() error) chan error {
 	return done
 }
 
-// answer makes a successful reply to a call.
-func answer(call []byte, text string) []byte {
+// replyTo makes a successful reply to a call.
+func replyTo(call []byte, text string) []byte {
 	return slices.Concat(call[:4], wire.AppendSuccess(nil, 0)[4:], opaque(text))
 }
 
@@ -77,7 +77,7 @@ func TestTheSameBytesAreResentWithBackoff(t *testing.T) {
 	if took := time.Since(began); took < (1+2+4+8)*first {
 		t.Errorf("five copies came in %v", took)
 	}
-	server.WriteTo(answer(original, "at last"), client)
+	server.WriteTo(replyTo(original, "at last"), client)
 	must(t, <-done)
 	if stats := c.Stats(); sends < 5 || stats.Retransmissions != uint64(sends-1) || stats.Calls != 1 {
 		t.Errorf("counted %d sends, and %+v", sends, stats)
@@ -97,7 +97,7 @@ func TestLateAndStrayRepliesAreIgnored(t *testing.T) {
 
 	done := expectEcho(bounded(t), c, "right")
 	call := server.receive()
-	server.send(answer(old, "late"), nil, []byte("noise"), call, call[:4], answer(call, "right"), answer(call, "second"))
+	server.send(replyTo(old, "late"), nil, []byte("noise"), call, call[:4], replyTo(call, "right"), replyTo(call, "second"))
 	must(t, <-done)
 }
 
@@ -114,7 +114,7 @@ func TestARedialResendsFromTheSamePort(t *testing.T) {
 	if runtime.GOOS == "linux" && first.RemoteAddr().String() != second.RemoteAddr().String() {
 		t.Errorf("it came from %v and then %v", first.RemoteAddr(), second.RemoteAddr())
 	}
-	second.send(answer(call, "again"))
+	second.send(replyTo(call, "again"))
 	must(t, <-done)
 	if n := c.Stats().Redials; n != 1 {
 		t.Errorf("counted %d redials", n)
@@ -251,7 +251,7 @@ func TestXIDsStartAtRandom(t *testing.T) {
 	}
 }
 
-func TestACallerThatWaitsForRoomKeepsReading(t *testing.T) {
+func TestACallerThatWaitsToSendKeepsReading(t *testing.T) {
 	c, accept := impostor(t, oncrpc.Dialer{Retransmit: patience})
 	large := strings.Repeat("x", 1<<20)
 	for full := 0; full < 5; {
@@ -262,17 +262,17 @@ func TestACallerThatWaitsForRoomKeepsReading(t *testing.T) {
 		cancel()
 	}
 	server := accept()
-	server.send(answer(zeros[:4], "late")) // after which nobody has reason to read
+	server.send(replyTo(zeros[:4], "late")) // after which nobody has reason to read
 	time.Sleep(20 * time.Millisecond)
 
 	done := expectEcho(bounded(t), c, "at last")
 	for range 32 { // like any server, it reads no more until its replies are taken
-		server.send(answer(zeros[:4], large))
+		server.send(replyTo(zeros[:4], large))
 	}
 	call := server.receive()
 	for len(call) > len(large) {
 		call = server.receive()
 	}
-	server.send(answer(call, "at last"))
+	server.send(replyTo(call, "at last"))
 	must(t, <-done)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/hapax-rpc/hapax/internal/wire"
 )
 
-// An error from [Client.Call] that is no answer from the server wraps its cause
+// An error from [Client.Call] that is no reply from the server wraps its cause
 // and one of these.
 var (
 	// ErrNotSent means that no copy of the call reached the server.
@@ -23,7 +23,7 @@ var ErrTooLarge = errors.New("message is too large")
 
 // ErrDrop is returned by a handler that has done nothing and wants no reply sent,
 // so that the client will send the call again. On a stream most clients never do, and
-// wait until their time-out. It is also the answer to a call that expects no reply.
+// wait until their time-out. A handler also returns it for a call that expects no reply.
 var ErrDrop = errors.New("oncrpc: call dropped")
 
 // ErrServerClosed is returned by Serve and ServePacket after Shutdown or Close.

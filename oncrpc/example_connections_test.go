@@ -29,8 +29,8 @@ func runServer(server *oncrpc.Server, handler oncrpc.HandlerFunc) string {
 	return listener.Addr().String()
 }
 
-// printAnswer calls ask, whose result is a string.
-func printAnswer(client *oncrpc.Client) {
+// printReply calls ask, whose result is a string.
+func printReply(client *oncrpc.Client) {
 	err := client.Call(context.Background(), ask, nil, func(d *xdr.Decoder) { fmt.Println(d.String(100)) })
 	if err != nil {
 		log.Fatal(err)
@@ -63,8 +63,8 @@ func ExampleConn() {
 
 	for range 2 {
 		client := new(oncrpc.Dialer).NewClient("tcp", address)
-		printAnswer(client)
-		printAnswer(client)
+		printReply(client)
+		printReply(client)
 		client.Close()
 		fmt.Println("closed after", <-done)
 	}
@@ -83,11 +83,11 @@ func ExampleConn_Client() {
 	defer server.Close()
 	address := runServer(&server, func(ctx context.Context, call *oncrpc.Call) error {
 		back := call.Conn().Client(nil)
-		var answer string
-		if err := back.Call(ctx, confirm, nil, func(d *xdr.Decoder) { answer = d.String(100) }); err != nil {
+		var said string
+		if err := back.Call(ctx, confirm, nil, func(d *xdr.Decoder) { said = d.String(100) }); err != nil {
 			return err
 		}
-		call.Reply.String("the client said "+answer, 100)
+		call.Reply.String("the client said "+said, 100)
 		return nil
 	})
 
@@ -100,7 +100,7 @@ func ExampleConn_Client() {
 	dialer := oncrpc.Dialer{Callbacks: &callbacks}
 	client := dialer.NewClient("tcp", address)
 	defer client.Close()
-	printAnswer(client)
+	printReply(client)
 	// Output: the client said yes
 }
 
@@ -114,7 +114,7 @@ func ExampleDialer_dialContext() {
 	dialer := oncrpc.Dialer{DialContext: source.DialContext}
 	client := dialer.NewClient("tcp", address)
 	defer client.Close()
-	printAnswer(client)
+	printReply(client)
 	// Output: 127.0.0.1 uid 0
 }
 
@@ -141,7 +141,7 @@ func ExampleDialer_redial() {
 	dialer := oncrpc.Dialer{OnRedial: func(cause error) { redialled <- cause }}
 	client := dialer.NewClient("tcp", address)
 	defer client.Close()
-	printAnswer(client)
+	printReply(client)
 	<-redialled
 	fmt.Println("redials:", client.Stats().Redials)
 	// Output:
@@ -183,8 +183,8 @@ func ExampleClient_With() {
 		r.Cred = &oncrpc.Cred{Flavor: oncrpc.AuthSys, UID: 1000}
 		return next(ctx, r)
 	})
-	printAnswer(asAlice)
-	printAnswer(client)
+	printReply(asAlice)
+	printReply(client)
 	// Output:
 	// 127.0.0.1 uid 1000
 	// 127.0.0.1 uid 0

@@ -83,8 +83,8 @@ func TestAReplyFromAnotherAddress(t *testing.T) {
 		done, call := expectEcho(bounded(t), c, want), make([]byte, 100)
 		_, client, err := called.ReadFrom(call)
 		must(t, err)
-		other.WriteTo(answer(call, "other"), client)
-		called.WriteTo(answer(call, "called"), client)
+		other.WriteTo(replyTo(call, "other"), client)
+		called.WriteTo(replyTo(call, "called"), client)
 		must(t, <-done)
 	}
 }
@@ -113,9 +113,9 @@ func TestABroadcastReportsEachSenderOnce(t *testing.T) {
 	for _, host := range []string{"127.0.0.2", "127.0.0.3"} {
 		server, err := net.ListenPacket("udp", host+":0")
 		must(t, err)
-		server.WriteTo(answer(zeros[:4], "late"), client)
-		server.WriteTo(answer(call, "here"), client)
-		server.WriteTo(answer(call, "copy"), client)
+		server.WriteTo(replyTo(zeros[:4], "late"), client)
+		server.WriteTo(replyTo(call, "here"), client)
+		server.WriteTo(replyTo(call, "copy"), client)
 		server.Close()
 	}
 	if err := <-done; err != nil || !slices.Equal(heard, []string{"127.0.0.2 here", "127.0.0.3 here"}) {
@@ -135,7 +135,7 @@ func TestLongASlowServerIsNotTakenForADeadOne(t *testing.T) {
 	server := accept()
 	time.Sleep(7 * time.Second)
 	for range calls {
-		server.send(answer(server.receive(), ""))
+		server.send(replyTo(server.receive(), ""))
 	}
 	for _, done := range calls {
 		must(t, <-done)

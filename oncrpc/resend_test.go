@@ -99,7 +99,7 @@ func TestAnAdaptiveTimerFollowsTheRoundTrip(t *testing.T) {
 			for _, err := server.next(); err == nil; _, err = server.next() {
 			}
 			server.SetReadDeadline(time.Time{})
-			server.send(answer(call, ""))
+			server.send(replyTo(call, ""))
 			must(t, <-done)
 			return c.Stats().Retransmissions - before
 		}
@@ -136,7 +136,7 @@ func TestABrokenConnectionUnderEachPolicy(t *testing.T) {
 				return
 			}
 			second := <-servers
-			second.send(answer(second.receive(), ""))
+			second.send(replyTo(second.receive(), ""))
 			if err := <-done; err != nil || request.Sends != 2 {
 				t.Errorf("%v: got %v after %d copies", policy, err, request.Sends)
 			}
@@ -173,7 +173,7 @@ func TestAFailedWriteLosesNoReplyThatHasArrived(t *testing.T) {
 			synctest.Wait()
 			third := expectEcho(t.Context(), c, "")
 			synctest.Wait()
-			server.Write(records(answer(call, "")))
+			server.Write(records(replyTo(call, "")))
 			if serverCloses {
 				server.Close()
 			}
@@ -194,7 +194,7 @@ func TestNoCopyIsSentIntoALinkThatIsBackedUp(t *testing.T) {
 		done := expectEcho(t.Context(), c, "")
 		server := <-servers
 		time.Sleep(time.Hour)
-		server.send(answer(server.receive(), ""))
+		server.send(replyTo(server.receive(), ""))
 		if err := <-done; err != nil || c.Stats().Retransmissions > 0 {
 			t.Errorf("got %v, %+v", err, c.Stats())
 		}
@@ -239,7 +239,7 @@ func TestAServerThatClosesOnEveryCallIsNotBlamedOnTheirSize(t *testing.T) {
 		}
 		p := <-servers
 		for len(done) == 0 {
-			p.send(answer(p.receive(), ""))
+			p.send(replyTo(p.receive(), ""))
 			synctest.Wait()
 		}
 		must(t, <-done)
@@ -297,7 +297,7 @@ func TestARequestPassedOnAgainIsACopyAndOneDoneAgainIsNot(t *testing.T) {
 			message := server.receive()
 			call, _ := wire.ParseCall(message)
 			xids = append(xids, call.XID)
-			server.send(answer(message, ""))
+			server.send(replyTo(message, ""))
 		}
 		if err := <-done; err != nil || xids[0] != xids[1] || xids[1] == xids[2] || request.Sends != 2 {
 			t.Errorf("got %v, with XIDs %x and %d sends", err, xids, request.Sends)

@@ -52,7 +52,7 @@ type job struct {
 	charged  int // the bytes of budget.Args that it has taken
 	reserved int // and of budget.Results
 
-	out      []byte             // the reply's header, and room for results behind it
+	out      []byte             // the reply's header, and capacity for results behind it
 	spare    []byte             // for a reply with another header
 	loans    []func()           // what to call when the memory of long results is free again
 	allocate func(n int) []byte // borrow, bound once since a method value allocates
@@ -170,7 +170,7 @@ func (j *job) admit(malformed error) error {
 	case s.TLS != nil && j.Peer.TLS == nil && j.Proc.Procedure != 0:
 		return ErrAuthTooWeak
 	case !s.Quick && !j.detach():
-		return ErrDrop // it may be a copy of a running call, which any answer would end
+		return ErrDrop // it may be a copy of a running call, which any reply would end
 	}
 	return nil
 }

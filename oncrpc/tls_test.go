@@ -154,7 +154,7 @@ func TestOneCallersDeadlineDoesNotCutADialShort(t *testing.T) {
 	done := expectEcho(bounded(t), c, "same socket")
 	agreeToTLS(server)
 	secure := newPeer(t, tls.Server(server.Conn, s.TLS))
-	secure.send(answer(secure.receive(), "same socket"))
+	secure.send(replyTo(secure.receive(), "same socket"))
 	must(t, <-done)
 }
 
@@ -257,7 +257,7 @@ func TestAServerThatSetsNoALPNName(t *testing.T) {
 		plain.send(slices.Concat(plain.receive()[:4], word(1), word(0), word(0), opaque("STARTTLS"), word(0)))
 		secure := newPeer(t, tls.Server(plain.Conn, &tls.Config{Certificates: []tls.Certificate{ca.Issue(t, "server").Certificate}}))
 		if call, err := secure.next(); err == nil {
-			secure.send(answer(call, ""))
+			secure.send(replyTo(call, ""))
 		}
 		if err := <-done; (err == nil) != allow {
 			t.Errorf("allowed: %v, and got %v", allow, err)

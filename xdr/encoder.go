@@ -133,7 +133,7 @@ func (e *Encoder) String(s string, bound uint32) {
 	copy(b[4:], s)
 }
 
-// grow makes room for n more bytes.
+// grow gives the buffer the capacity for n more bytes.
 func (e *Encoder) grow(n int) {
 	size := len(e.buf) + n
 	if e.allocate != nil && size >= minAside && size > cap(e.buf) {

@@ -31,7 +31,7 @@ func Size(n int) int {
 	return capacity
 }
 
-// Get returns an empty slice with room for n bytes.
+// Get returns an empty slice with a capacity of n bytes or more.
 func Get(n int) []byte {
 	index, capacity := class(n)
 	if capacity <= largest {
@@ -49,7 +49,7 @@ func Put(b []byte) {
 	}
 }
 
-// Grow returns b, or a copy that replaces it, with room for n more bytes.
+// Grow returns b, or a copy that replaces it, with the capacity for n more bytes.
 func Grow(b []byte, n int) []byte {
 	if n <= cap(b)-len(b) {
 		return b

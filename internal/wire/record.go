@@ -41,7 +41,7 @@ type Splitter struct {
 	Max int // the most bytes in a record, over all its fragments
 
 	// Grow, unless it is nil, replaces the memory of the unfinished record. It returns
-	// a copy of old that has room for size bytes.
+	// a copy of old with a capacity of size bytes or more.
 	Grow func(old []byte, size int) []byte
 
 	mark    [MarkSize]byte
@@ -163,7 +163,7 @@ func (s *Splitter) Begun() bool { return s.begun }
 // The capacity of the slice is the memory that s holds.
 func (s *Splitter) Buffered() []byte { return s.record }
 
-// Reuse offers b, which the caller is done with, as room for the next record that
+// Reuse offers b, which the caller is done with, as memory for the next record that
 // has to be copied.
 func (s *Splitter) Reuse(b []byte) {
 	if len(s.record) == 0 && cap(b) > cap(s.record) {

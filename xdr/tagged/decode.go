@@ -10,7 +10,7 @@ import (
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
-// mapOverhead is what a map is charged beyond its entries: a header and a first group of slots.
+// mapOverhead is what a map is charged beyond its entries: a header and a first bucket.
 const mapOverhead = 64
 
 // decode fills v, which is zero and can be set. It charges d before it allocates.

@@ -11,9 +11,9 @@ import (
 // MaxSize is the most that a UDP datagram carries over IPv4.
 const MaxSize = 65507
 
-// slotSize holds any datagram. It is no power of two, so that the slots of a
+// bufferSize holds any datagram. It is no power of two, so that the buffers of a
 // batch do not all fall into the same few sets of the CPU's cache.
-const slotSize = 1<<16 + 192
+const bufferSize = 1<<16 + 192
 
 // A Message is one datagram.
 type Message struct {

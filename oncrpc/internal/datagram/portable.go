@@ -13,7 +13,7 @@ func (p portable) Batched() bool     { return false }
 func (p portable) NewWriter() Writer { return &portableWriter{conn: p.conn} }
 
 func (p portable) NewReader() Reader {
-	r := &portableReader{conn: p.conn, buf: make([]byte, slotSize)}
+	r := &portableReader{conn: p.conn, buf: make([]byte, bufferSize)}
 	r.batch[0].Local = AddrPort(p.conn.LocalAddr())
 	return r
 }

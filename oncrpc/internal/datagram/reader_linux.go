@@ -10,15 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A reader begins with few slots, since most clients never need more.
-const firstSlots = 2
+// A reader begins with few buffers, since most clients never need more.
+const firstBuffers = 2
 
 type reader struct {
 	*socket
 	headers   [batchSize]mmsghdr
 	envelopes [batchSize]envelope
 	messages  [batchSize]Message
-	slots     int // how many have a buffer
+	buffers   int // how many of the above have one
 	filled    int
 	err       error
 
@@ -31,18 +31,20 @@ func (s *socket) NewReader() Reader {
 	r := &reader{socket: s}
 	r.check = r.receive
 	r.control = func(fd uintptr) { r.receive(fd) }
-	r.grow(firstSlots)
+	r.grow(firstBuffers)
 	return r
 }
 
-// grow adds slots. Their pages cost memory only once a datagram reaches them.
-func (r *reader) grow(slots int) {
-	buf := make([]byte, (slots-r.slots)*slotSize)
-	for ; r.slots < slots; r.slots, buf = r.slots+1, buf[slotSize:] {
-		e := &r.envelopes[r.slots]
-		e.iov = unix.Iovec{Base: &buf[0], Len: slotSize}
-		r.headers[r.slots].Msghdr = e.header()
-		r.rearm(r.slots)
+// grow adds buffers. Their pages cost memory only once a datagram reaches them.
+func (r *reader) grow(buffers int) {
+	buf := make([]byte, (buffers-r.buffers)*bufferSize)
+	for r.buffers < buffers {
+		e := &r.envelopes[r.buffers]
+		e.iov = unix.Iovec{Base: &buf[0], Len: bufferSize}
+		r.headers[r.buffers].Msghdr = e.header()
+		r.rearm(r.buffers)
+		r.buffers++
+		buf = buf[bufferSize:]
 	}
 }
 
@@ -70,12 +72,12 @@ func (r *reader) Wait() {
 func (r *reader) Batch() ([]Message, error) { return r.messages[:r.filled], r.err }
 
 func (r *reader) receive(fd uintptr) bool {
-	if r.filled == r.slots && r.slots < batchSize {
-		r.grow(2 * r.slots)
+	if r.filled == r.buffers && r.buffers < batchSize {
+		r.grow(2 * r.buffers)
 	}
 	// The call cannot block, so the scheduler need not hear of it.
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd,
-		uintptr(unsafe.Pointer(&r.headers)), uintptr(r.slots), unix.MSG_DONTWAIT, 0, 0)
+		uintptr(unsafe.Pointer(&r.headers)), uintptr(r.buffers), unix.MSG_DONTWAIT, 0, 0)
 	r.filled = 0
 	r.err = nil
 	if errno != 0 {

@@ -78,7 +78,7 @@ func (w *writer) send() {
 		w.address(i, &w.runs[i])
 	}
 	w.sent = 0
-	// Control lets writers work side by side. Write takes turns, but can wait for room.
+	// Control lets writers work side by side. Write takes turns, but can wait for the kernel.
 	err := w.raw.Control(w.control)
 	if err == nil && w.sent < len(w.runs) {
 		err = w.raw.Write(w.check)
