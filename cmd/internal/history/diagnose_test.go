@@ -22,12 +22,12 @@ func checkFile(t *testing.T, name string) Report {
 
 func TestARepeatIsNamed(t *testing.T) {
 	const appendX, putA, putB = `"op":"append","value":"x"`, `"op":"put","value":"a"`, `"op":"put","value":"b"`
-	const getA = `"op":"get","result":"a"`
+	const getA, createA = `"op":"get","result":"a"`, `"op":"create","value":"a","status":"KV_EXIST"`
 	for name, test := range map[string]struct{ history, want string }{
 		"seen twice":   {inTurn(appendX, `"op":"get","result":"xx"`), "line 1 ran twice: line 2 saw its value more than once"},
 		"sees itself":  {inTurn(putA, appendX+`,"result":"ax"`), "line 2 ran twice: the old value"},
 		"pending":      {inTurn(appendX+`,"call":0`, `"op":"get","result":"xx"`), "line 1 ran twice:"},
-		"create trips": {inTurn(`"op":"create","value":"a","status":"KV_EXIST"`, getA), "line 1 ran twice: it was answered KV_EXIST, yet line 2"},
+		"create trips": {inTurn(createA, getA), "line 1 ran twice: it was answered KV_EXIST, yet line 2"},
 		"swap trips":   {inTurn(putB+`,"revision":1`, `"op":"swap","expect":1,"value":"a","status":"KV_CONFLICT"`, getA), "line 2 ran twice:"},
 		"late put":     {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":3`), "line 1 ran twice: it made revision 1"},
 		"early put":    {inTurn(putA+`,"revision":2,"call":0,"return":99`, getA+`,"revision":1`), "line 1 ran twice: it was answered with revision 2"},
@@ -39,6 +39,11 @@ func TestARepeatIsNamed(t *testing.T) {
 		"part of a put":      {inTurn(`"op":"put","value":"axe"`, putB, appendX+`,"result":"axe"`), ""},
 		"delete trips":       {inTurn(putA, `"op":"delete","status":"KV_NOENT"`), "line 2 found the key missing: a write was lost, or a delete"},
 		"invented value":     {inTurn(putB, getA), ""},
+		"across two appends": {inTurn(`"op":"append","value":"12"`, `"op":"append","value":"13","result":"12"`, putA, `"op":"append","value":"21","result":"1213"`), ""},
+		"part of garbage":    {inTurn(appendX, `"op":"get","result":"xerox"`), ""},
+		"either create":      {inTurn(createA, createA, getA), ""},
+		"another's revision": {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":2`), ""},
+		"revision forgotten": {inTurn(putA+`,"revision":7`, getA+`,"revision":1`), ""},
 	} {
 		report := Check(t.Context(), read(t, test.history))
 		said := strings.Contains(test.want, "twice")

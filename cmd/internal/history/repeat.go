@@ -27,7 +27,7 @@ const maxSuspects = 64
 func findRepeat(p *Part, held register) *Repeat {
 	for _, w := range suspects(p, held) {
 		for _, witness := range witnesses(p, w) {
-			if r := repeatShownBy(w, witness); r != nil && !hasLookalike(p.Ops, w, witness) {
+			if r := repeatShownBy(p.Ops, w, witness); r != nil {
 				return r
 			}
 		}
@@ -73,37 +73,77 @@ func witnesses(p *Part, w *Op) []*Op {
 }
 
 // repeatShownBy returns the proof, if there is one, in an answer that has w's value.
-func repeatShownBy(w, witness *Op) *Repeat {
+func repeatShownBy(ops []*Op, w, witness *Op) *Repeat {
 	r := &Repeat{Write: w, Witness: witness}
+	needed := 1
 	switch {
 	case witness == w:
 		r.evidence = "the old value in its answer already has what it appended"
 	case w.Kind == Append && strings.Count(witness.Result, w.Value) > 1:
+		needed = 2
 		r.evidence = fmt.Sprintf("line %d saw its value more than once", witness.Line)
 	case w.Kind == Create && w.Status == StatusExist, w.Kind == Swap && w.Status == StatusConflict:
 		r.evidence = fmt.Sprintf("it was answered %s, yet line %d saw its value", w.Status, witness.Line)
 	case w.Revision == 0 || witness.Revision == 0:
 		return nil
-	case witness.Revision < w.Revision:
+	case witness.Revision < w.Revision && witness.Call <= w.Return:
 		r.evidence = fmt.Sprintf("it was answered with revision %d, yet line %d saw its value at revision %d", w.Revision, witness.Line, witness.Revision)
-	case witness.Kind == Get && witness.Revision > w.Revision && strings.HasSuffix(witness.Result, w.Value):
+	case witness.Kind == Get && witness.Revision > w.Revision && onlyMaker(ops, w, witness):
 		r.evidence = fmt.Sprintf("it made revision %d, yet line %d saw it make revision %d", w.Revision, witness.Line, witness.Revision)
 	default:
+		return nil
+	}
+	if runsNeeded(ops, w, witness) < needed {
 		return nil
 	}
 	return r
 }
 
-// hasLookalike reports whether some other write could have put w's value, or a
-// part of it, into the witness's answer.
-func hasLookalike(ops []*Op, w, witness *Op) bool {
-	return slices.ContainsFunc(ops, func(o *Op) bool {
-		if o == w || !o.writes() || o.onlyReads() || o.Call > witness.Return {
+// onlyMaker reports whether w, and no other write, can have made the revision that get saw.
+func onlyMaker(ops []*Op, w, get *Op) bool {
+	return strings.HasSuffix(get.Result, w.Value) && !slices.ContainsFunc(ops, func(o *Op) bool {
+		if o == w || o.onlyReads() || o.Call > get.Return {
 			return false
 		}
-		if o.Kind == Append && strings.HasSuffix(w.Value, o.Value) {
-			return true
-		}
-		return strings.Contains(o.Value, w.Value) && strings.Contains(witness.Result, o.Value)
+		return o.Revision == get.Revision || o.Kind == Append && strings.HasSuffix(get.Result, o.Value)
 	})
+}
+
+// runsNeeded returns how often w must have run for the witness to see its value, however
+// often the other writes ran. Finding w's value in it is not enough: "12" and "13" show a
+// "21". It returns 0 for a value that no writes can have made.
+func runsNeeded(ops []*Op, w, witness *Op) int {
+	seen := witness.Result
+	fewest := map[int]int{0: 0} // the runs of w that make seen[:n], by n
+	reach := func(n, runs int) {
+		if known, ok := fewest[n]; !ok || runs < known {
+			fewest[n] = runs
+		}
+	}
+	appended, lengths := map[string]bool{}, map[int]bool{}
+	for _, o := range ops {
+		switch {
+		case o == w || o.Value == "" || o.Call > witness.Return:
+		case o.Kind == Append:
+			appended[o.Value] = true
+			lengths[len(o.Value)] = true
+		case strings.HasPrefix(seen, o.Value):
+			reach(len(o.Value), 0)
+		}
+	}
+	for n := range len(seen) {
+		runs, reached := fewest[n]
+		if !reached {
+			continue
+		}
+		if (n == 0 || w.Kind == Append) && strings.HasPrefix(seen[n:], w.Value) {
+			reach(n+len(w.Value), runs+1)
+		}
+		for length := range lengths {
+			if n+length <= len(seen) && appended[seen[n:n+length]] {
+				reach(n+length, runs)
+			}
+		}
+	}
+	return fewest[len(seen)]
 }
