@@ -55,14 +55,16 @@ const (
 // A history is what a retried call has been through. It is judged anew at each
 // message, since a late reply shows that a copy was not lost after all.
 type history struct {
-	events     []event
-	lastOrder  int64  // of the latest copy, if that was on TCP
-	settled    answer // the first reply that is no refusal
-	ran        bool   // settled is set
-	ranAgain   bool   // another such reply differs from it
-	unrecorded int    // copies that did not fit events, and are not yet counted
-	verdict    Verdict
-	listed     *Retry
+	events    []event
+	lastOrder int64  // of the latest copy, if that was on TCP
+	settled   answer // the first reply that is no refusal
+	ran       bool   // settled is set
+	ranAgain  bool   // another such reply differs from it
+	verdict   Verdict
+	listed    *Retry
+
+	unrecorded      int // copies that did not fit events
+	unrecordedCause Cause
 }
 
 // An event is a copy or a reply.
@@ -85,22 +87,22 @@ func newHistory(c *call, notes *comments) *history {
 		h.lastOrder = c.sent.order
 	}
 	if c.replies > 0 {
-		h.addReply(&c.reply)
+		h.addReply(&c.reply, notes)
 	}
 	return h
 }
 
-func (h *history) addCopy(msg *message, replayed, dropped bool) {
+func (h *history) addCopy(msg *message, notes *comments) {
 	redial := msg.tcp && h.lastOrder > 0 && msg.opened > h.lastOrder
 	h.lastOrder = 0
 	if msg.tcp {
 		h.lastOrder = msg.order
 	}
-	h.add(event{at: msg.at, redial: redial, replayed: replayed, dropped: dropped})
+	h.add(event{at: msg.at, redial: redial, replayed: notes.says(msg.comment, oncrpc.Replayed), dropped: notes.says(msg.comment, oncrpc.Dropped)})
 }
 
-func (h *history) addReply(a *answer) {
-	h.add(event{at: a.at, isReply: true, outcome: a.outcome})
+func (h *history) addReply(a *answer, notes *comments) {
+	h.add(event{at: a.at, isReply: true, outcome: a.outcome, dropped: notes.says(a.comment, oncrpc.Dropped)})
 	switch {
 	case a.outcome == wellknown.Refused:
 	case !h.ran:
@@ -112,11 +114,8 @@ func (h *history) addReply(a *answer) {
 }
 
 func (h *history) add(e event) {
-	switch {
-	case len(h.events) < maxEvents:
+	if len(h.events) < maxEvents {
 		h.events = append(h.events, e)
-	case !e.isReply:
-		h.unrecorded++
 	}
 }
 
@@ -127,17 +126,22 @@ func (h *history) judge(c *call, report *Report) {
 	h.verdict = verdict
 
 	usual := max(c.proc.usual.quartile(), c.path.usual.quartile())
+	later := c.copies // the copies from the one in hand on
+	cause := ReplyLost
 	for i := 1; i < len(h.events); i++ {
 		if e := &h.events[i]; !e.isReply {
-			cause := h.findCause(i, c.replies >= c.copies, usual)
+			later--
+			cause = h.findCause(i, c.replies > later, usual)
 			recount(report.Causes, causes[e.cause], cause)
 			e.cause = uint8(slices.Index(causes, cause))
 		}
 	}
-	if h.unrecorded > 0 { // they take the cause of the last that did
-		last := h.events[h.previous(len(h.events), false)]
-		report.Causes[cmp.Or(causes[last.cause], ReplyLost)] += h.unrecorded
-		h.unrecorded = 0
+	// Copies that did not fit the events take the cause of the last that did.
+	if unrecorded := int(later) - 1; unrecorded > 0 {
+		adjust(report.Causes, h.unrecordedCause, -h.unrecorded)
+		adjust(report.Causes, cause, unrecorded)
+		h.unrecorded = unrecorded
+		h.unrecordedCause = cause
 	}
 }
 
@@ -145,10 +149,14 @@ func recount[K ~string](counts map[K]int, from, to K) {
 	if from == to {
 		return
 	}
-	counts[to]++
-	counts[from]--
-	if counts[from] <= 0 {
-		delete(counts, from)
+	adjust(counts, from, -1)
+	adjust(counts, to, 1)
+}
+
+func adjust[K ~string](counts map[K]int, key K, by int) {
+	counts[key] += by
+	if counts[key] <= 0 {
+		delete(counts, key)
 	}
 }
 
@@ -198,7 +206,8 @@ func (h *history) previous(i int, reply bool) int {
 }
 
 // findCause explains the copy at place i. The server usually answers within usual, which is 0 if unknown.
-func (h *history) findCause(i int, allAnswered bool, usual time.Duration) Cause {
+// An earlier copy was answered if there are more replies than copies from this one on.
+func (h *history) findCause(i int, earlierAnswered bool, usual time.Duration) Cause {
 	since := func(from, to int) time.Duration { return time.Duration(h.events[to].at - h.events[from].at) }
 	earlier := h.previous(i, false)
 	wait := since(earlier, i)
@@ -214,13 +223,15 @@ func (h *history) findCause(i int, allAnswered bool, usual time.Duration) Cause 
 		return ConnectionBroken
 	case h.events[earlier].dropped:
 		return CallLost
+	case answered && h.events[i-1].dropped:
+		return ReplyLost
 	case wait < duplicateWithin:
 		return Duplicated
 	case answered && since(i-1, i) < wait/10: // the reply and the copy crossed
 		return late
 	case answered:
 		return ReplyLost
-	case allAnswered:
+	case earlierAnswered:
 		return late
 	}
 

@@ -142,6 +142,7 @@ func TestCauses(t *testing.T) {
 		"and it shows a second run":  {ms, []any{call, 200 * ms, call, resultOf(1, nfsExist)}, []Cause{ReplyLost}},
 		"silence":                    {ms, []any{call, 200 * ms, call}, []Cause{Lost}},
 		"both are answered late":     {ms, []any{call, 200 * ms, call, ok, ok}, []Cause{ServerSlow}},
+		"two of three are answered":  {ms, []any{call, 200 * ms, call, 200 * ms, call, ok, ok}, []Cause{Lost, ServerSlow}},
 		"the copy is ignored":        {ms, []any{call, 200 * ms, call, 90 * ms, ok}, []Cause{ServerSlow}},
 		"the reply crosses the copy": {ms, []any{call, 199 * ms, ok, call, ok}, []Cause{ServerSlow}},
 		"every call takes this long": {300 * ms, []any{call, 200 * ms, call, 100 * ms, ok}, []Cause{TimerEarly}},
@@ -198,5 +199,11 @@ func TestEveryRetransmissionHasACause(t *testing.T) {
 	}
 	if r := read(t, s.pcap(), Options{}); r.Causes[Lost] != r.Retransmissions {
 		t.Errorf("%d retransmissions have the causes %v", r.Retransmissions, r.Causes)
+	}
+	for range 3 * maxEvents {
+		s.talk(replyOf(1, ""))
+	}
+	if r := read(t, s.pcap(), Options{}); r.Causes[TimerEarly] != r.Retransmissions || len(r.Causes) != 1 {
+		t.Errorf("once all are answered, the causes are %v", r.Causes)
 	}
 }

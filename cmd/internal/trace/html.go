@@ -93,6 +93,9 @@ func (r *Retry) diagram() sequence.Diagram {
 				run.Label = "may have run again"
 				run.Harmful = true
 			case len(results) > 0:
+				if r.Copies == 1 {
+					d.Steps = append(d.Steps, sequence.Step{Kind: sequence.Banner, Label: "a second copy arrived, which the capture does not show"})
+				}
 				run.Label = "ran again"
 				run.Harmful = true
 			}

@@ -183,6 +183,7 @@ func (c *call) finishRetry() *Retry {
 	r.Answers = int(c.replies)
 	r.Verdict = c.history.verdict
 	causes := c.history.causes()
+	r.Cause = Duplicated // if it has two replies and one copy, beyond the point of capture
 	if len(causes) > 1 {
 		r.Cause = causes[1]
 	}

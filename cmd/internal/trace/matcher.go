@@ -195,7 +195,7 @@ func (m *matcher) addCopy(c *call, msg *message, on *path) {
 	c.proc.addCopy()
 	m.clients.row(on).addCopy()
 	m.timeline.at(msg.at).retries++
-	m.historyOf(c).addCopy(msg, m.list.comments.says(msg.comment, oncrpc.Replayed), m.list.comments.says(msg.comment, oncrpc.Dropped))
+	m.historyOf(c).addCopy(msg, &m.list.comments)
 	c.history.judge(c, m.report)
 	m.list.addCopy(c, msg, &m.request)
 }
@@ -253,7 +253,7 @@ func (m *matcher) addAnswer(c *call, msg *message, h *wire.Reply) {
 	}
 	c.replies++
 	if c.history != nil {
-		c.history.addReply(&a)
+		c.history.addReply(&a, &m.list.comments)
 		c.history.judge(c, m.report)
 	}
 	if c.replies == c.copies { // nothing went missing, so this is how long the server takes

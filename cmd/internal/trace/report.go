@@ -113,7 +113,7 @@ type SlowCall struct {
 type Retry struct {
 	Request
 	Verdict       Verdict   `json:"verdict"`
-	Cause         Cause     `json:"cause,omitempty"` // of the first retransmission
+	Cause         Cause     `json:"cause"` // of the first retransmission
 	Copies        int       `json:"copies"`
 	Answers       int       `json:"answers"`
 	RepliesDiffer bool      `json:"replies_differ"`

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/browsertest"
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
@@ -126,5 +127,22 @@ func TestPageInABrowser(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestPageOfOddTimes(t *testing.T) {
+	const decades = 30 * 365 * 24 * time.Hour
+	for _, pauses := range [][3]time.Duration{{1, 1, 1}, {decades, 1, 1}, {1, decades, -decades}, {-decades, -1, decades}} {
+		var s scene
+		s.udp(hostA, server, []byte("no RPC"))
+		for i, message := range [][]byte{nfs3(1, nfsMkdir), nfs3(1, nfsMkdir), resultOf(1, nfsExist)} {
+			s.pause(pauses[i])
+			s.talk(message)
+		}
+		var page strings.Builder
+		err := read(t, s.pcapng(), Options{}).WriteHTML(&page, "")
+		if err != nil || strings.Count(page.String(), "<figure") != 2 || strings.Contains(page.String(), "NaN") {
+			t.Errorf("pauses %v: %v, %d plots", pauses, err, strings.Count(page.String(), "<figure"))
+		}
 	}
 }

@@ -114,7 +114,7 @@ func retryTable(retried []*Retry) table {
 	for _, r := range retried {
 		t = append(t, []string{
 			r.Verdict.label(), r.Calls[0].frameCell(), r.Calls[0].Client.Addr().String(),
-			shorten(r.brief(), shortCall), cmp.Or(r.Cause.label(), "-"), r.briefReplies(),
+			shorten(r.brief(), shortCall), r.Cause.label(), r.briefReplies(),
 		})
 	}
 	return t

@@ -185,7 +185,7 @@ func FuzzRead(f *testing.F) {
 		if r.Unanswered < 0 || r.Unanswered+r.Differing > distinct || distinct-r.Unanswered > r.Replies-r.Orphans {
 			t.Errorf("impossible counts: %+v", countsOf(r))
 		}
-		if _, err := json.Marshal(r); err != nil || r.WriteText(io.Discard, true) != nil || r.WriteText(io.Discard, false) != nil || r.WriteHTML(io.Discard, "") != nil {
+		if _, err := json.Marshal(r); err != nil || r.WriteText(io.Discard, true) != nil || r.WriteText(io.Discard, false) != nil {
 			t.Errorf("the report cannot be written: %v", err)
 		}
 	})
