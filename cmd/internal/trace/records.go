@@ -49,7 +49,8 @@ func (r *records) write(data []byte, seen sighting) {
 		if !r.aligned {
 			var at int
 			at, r.aligned = r.search(data, start)
-			if data = data[at:]; !r.aligned {
+			data = data[at:]
+			if !r.aligned {
 				r.tail = append(r.tail, data...)
 				return
 			}

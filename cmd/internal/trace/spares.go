@@ -24,7 +24,8 @@ func (s *spares) take(size int) []byte {
 
 func (s *spares) put(b []byte) {
 	s.buffers = append(s.buffers, b)
-	for s.bytes += cap(b); s.bytes > maxSpareBytes || len(s.buffers) > 32; {
+	s.bytes += cap(b)
+	for s.bytes > maxSpareBytes || len(s.buffers) > 32 {
 		s.remove(0)
 	}
 }

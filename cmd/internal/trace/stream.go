@@ -76,7 +76,8 @@ func (s *stream) add(p *packet) {
 	}
 	if !s.started && (h.SYN || size > 0) {
 		s.started, s.origin, s.next, s.end = true, seg.seq, seg.seq, seg.seq
-		if s.records.aligned = h.SYN; !h.SYN {
+		s.records.aligned = h.SYN
+		if !h.SYN {
 			s.conn.table.opening = s
 		}
 	}
@@ -150,7 +151,8 @@ func (s *stream) drain() {
 	for len(s.early) > 0 && ahead(s.early[0].seq, s.next) <= 0 {
 		seg := s.early[0]
 		s.early[0] = segment{}
-		if s.early = s.early[1:]; len(s.early) == 0 {
+		s.early = s.early[1:]
+		if len(s.early) == 0 {
 			s.early = nil
 		}
 		s.earlyBytes -= len(seg.data) + segmentOverhead
