@@ -121,6 +121,24 @@ func TestClientsThatNeverReadDelayOthersOnlyBriefly(t *testing.T) {
 	}
 }
 
+func TestAClientThatHasReadDoesNotQueueBehindACrowdThatNeverDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 4 << 20})
+		r.open()
+		dial := r.listenOnPipes()
+		p := askFor(dial(), 1, 1<<20)
+		p.expect(1)
+		for range 20 {
+			askFor(dial(), 1, 1<<20)
+		}
+		began := time.Now()
+		askFor(p, 1, 1<<20).expect(1)
+		if took := time.Since(began); took == 0 || took > 100*time.Millisecond {
+			t.Errorf("it waited %v", took)
+		}
+	})
+}
+
 func TestAStalledClientIsLeftAloneWhileThereIsRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, &oncrpc.Server{})

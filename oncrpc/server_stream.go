@@ -571,9 +571,10 @@ func (c *Conn) unlockAndSettle() {
 
 func (c *Conn) tellBudget(out stream.State) {
 	now := charge{input: c.partial.Memory + c.held.bytes + c.held.waiting, results: out.Memory}
-	now.stall.Since = c.partial.Moved
+	now.stall = budget.Stall{Since: c.partial.Moved, HasRead: out.Waited >= maxBacklog}
 	if !out.Blocked.IsZero() {
-		now.stall = budget.Stall{Since: out.Blocked, NeverRead: out.Waited < maxBacklog}
+		now.stall.Since = out.Blocked
+		now.stall.Replies = true
 	}
 	if now != c.charged {
 		c.account.Adjust(now.input-c.charged.input, now.results-c.charged.results, now.stall)

@@ -71,10 +71,11 @@ type Account struct {
 	done   chan struct{}
 
 	// These are guarded by budget.mu.
-	calls  int
-	used   [kinds]int
-	first  [kinds]*waiter // while it waits for the account's own share
-	closed bool
+	calls   int
+	used    [kinds]int
+	first   [kinds]*waiter // while it waits for the account's own share
+	closed  bool
+	hasRead bool
 }
 
 type waiter struct {
@@ -85,8 +86,9 @@ type waiter struct {
 
 // A Stall says that a connection holds bytes which only its peer can move.
 type Stall struct {
-	Since     time.Time // when they last moved; zero if there are none
-	NeverRead bool      // they are replies, and the peer has shown no sign of reading
+	Since   time.Time // when they last moved; zero if there are none
+	Replies bool      // they are replies
+	HasRead bool      // the peer has taken replies which had to wait, now or earlier
 }
 
 // New returns a budget with nothing taken.
@@ -232,6 +234,7 @@ func (a *Account) Adjust(input, results int, stall Stall) {
 	defer b.mu.Unlock()
 	a.add(Input, input)
 	a.add(Results, results)
+	a.hasRead = stall.HasRead
 	if stall.Since.IsZero() || a.closed {
 		delete(b.stalls, a)
 	} else {
@@ -312,6 +315,7 @@ func (b *Budget) evictStalled() {
 	now := time.Now()
 	b.checkAt = time.Time{}
 	b.checkedAt = now
+	preferReaders := sync.OnceFunc(b.preferReaders)
 	longestFirst := func(x, y *Account) int { return b.stalls[x].Since.Compare(b.stalls[y].Since) }
 	for _, a := range slices.SortedFunc(maps.Keys(b.stalls), longestFirst) {
 		stall, stalled := b.stalls[a]
@@ -319,13 +323,17 @@ func (b *Budget) evictStalled() {
 		if !stalled || !bytes && (!calls || a.calls == 0) {
 			continue // closing it would not help
 		}
+		neverRead := stall.Replies && !stall.HasRead
 		due := stall.Since.Add(patience)
-		if stall.NeverRead && urgent {
+		if neverRead && urgent {
 			due = stall.Since.Add(briefPatience)
 		}
 		if due.After(now) {
 			b.checkBy(due)
 			continue
+		}
+		if neverRead {
+			preferReaders()
 		}
 		delete(b.stalls, a)
 		b.mu.Unlock()
@@ -334,5 +342,22 @@ func (b *Budget) evictStalled() {
 		if !bytes {
 			break // its calls take a moment to end
 		}
+	}
+}
+
+// preferReaders moves the connections that are known to read to the front of the queues.
+// The others may be a crowd that never reads, in which each would use up its patience.
+// Doing so at all times would starve new connections.
+func (b *Budget) preferReaders() {
+	for kind, queue := range b.queues {
+		var readers, others []*waiter
+		for _, w := range queue {
+			if w.account.hasRead {
+				readers = append(readers, w)
+			} else {
+				others = append(others, w)
+			}
+		}
+		b.queues[kind] = append(readers, others...)
 	}
 }
