@@ -291,3 +291,19 @@ func TestLendingTheCallsOwnArgumentsIsSafe(t *testing.T) {
 		}
 	})
 }
+
+func TestAConnectionThatOwesAReplyToACallbackIsNotIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conns := make(chan *oncrpc.Conn, 1)
+		r := newRig(t, &oncrpc.Server{ConnContext: func(ctx context.Context, c *oncrpc.Conn) (context.Context, error) {
+			conns <- c
+			return ctx, nil
+		}})
+		p := r.listenOnPipes()()
+		done := expectEcho(t.Context(), (<-conns).Client(nil), "late")
+		callback := p.receive()
+		time.Sleep(3 * oncrpc.DefaultIdleTimeout)
+		p.send(replyTo(callback, "late"))
+		must(t, <-done)
+	})
+}

@@ -225,23 +225,55 @@ func TestAClientThatDoesNotReadIsHeldBackAndLosesNothing(t *testing.T) {
 }
 
 func TestMaxBufferedClosesTheLongestStalled(t *testing.T) {
-	r := start(t, &oncrpc.Server{Quick: true, MaxBuffered: 4 << 20})
-	record := records(message(1, procNull, zeros[:1<<20-40]))
-	var stalled []*peer
-	for i := range 4 {
-		stalled = append(stalled, r.dial("tcp"))
-		stalled[i].write(record[:len(record)-1])
-		eventually(t, "it is buffered", func() bool { return r.Stats().Buffered == (i+1)<<20 })
-	}
-	if r.Stats().Conns != 4 {
-		t.Fatal("a connection was closed at the limit, not past it")
-	}
-	newcomer := r.dial("tcp")
-	newcomer.write(record)
-	newcomer.expect(1)
-	stalled[0].expectClose()
-	stalled[3].write(record[len(record)-1:])
-	stalled[3].expect(1)
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{Quick: true, MaxBuffered: 4 << 20})
+		dial := r.listenOnPipes()
+		record := records(message(1, procNull, zeros[:1<<20-40]))
+		const missing = 100
+		var stalled []*peer
+		for i := range 4 {
+			stalled = append(stalled, dial())
+			stalled[i].write(record[:len(record)-missing])
+			time.Sleep(2 * time.Second)
+		}
+		if stats := r.Stats(); stats.Conns != 4 || stats.Buffered != 4<<20 {
+			t.Fatalf("at the limit, not past it, the server has %+v", stats)
+		}
+		stalled[0].write(zeros[:1]) // a trickle is no progress
+		synctest.Wait()
+		newcomer := dial()
+		newcomer.write(record)
+		newcomer.expect(1)
+		for _, p := range stalled[1:] {
+			p.write(zeros[:missing])
+			p.expect(1)
+		}
+		stalled[0].expectClose()
+	})
+}
+
+func TestAWaitForRoomDoesNotCountAgainstARecordsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &oncrpc.Server{MaxBuffered: 4 << 20})
+		flood(r, 5)
+		p := r.listenOnPipes()()
+		done := inBackground(func() error {
+			for piece := range slices.Chunk(records(message(1, procNull, zeros[:200<<10])), 50<<10) {
+				if _, err := p.Write(piece); err != nil {
+					return err
+				}
+				time.Sleep(100 * time.Millisecond)
+			}
+			return nil
+		})
+		time.Sleep(10 * oncrpc.DefaultRecordTimeout)
+		if len(done) > 0 {
+			t.Fatalf("the record did not wait: %v", <-done)
+		}
+		r.open()
+		must(t, <-done)
+		p.expect(1)
+	})
 }
 
 func TestClientsThatNeverReadCannotTakeTheMemory(t *testing.T) {

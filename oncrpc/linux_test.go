@@ -163,3 +163,21 @@ func TestAPausedConnectionStillNoticesAHangUp(t *testing.T) {
 		p.expect(1)
 	}
 }
+
+func TestACallIsNotSentIntoAConnectionThatClosedWhileIdle(t *testing.T) {
+	c, accept := impostor(t, oncrpc.Dialer{Resend: oncrpc.ResendNever})
+	for range 2 {
+		done := expectEcho(bounded(t), c, "")
+		servers := make(chan *peer, 1)
+		go func() { servers <- accept() }()
+		select {
+		case err := <-done:
+			t.Fatalf("the call ended without a new connection: %v", err)
+		case server := <-servers:
+			server.send(replyTo(server.receive(), ""))
+			must(t, <-done)
+			server.Close()
+		}
+		time.Sleep(100 * time.Millisecond) // a link that was read just now is trusted
+	}
+}

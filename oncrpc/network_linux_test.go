@@ -41,13 +41,37 @@ func counting(t *testing.T, address string, runs *atomic.Int32, ports chan<- uin
 
 var counted = oncrpc.Proc{Program: program, Version: 3, Procedure: 1}
 
+// nameBothAddresses makes both.test the name of loopback, in IPv6 and in IPv4.
+func nameBothAddresses(t *testing.T) {
+	hosts := filepath.Join(t.TempDir(), "hosts")
+	must(t, os.WriteFile(hosts, []byte("::1 both.test\n127.0.0.1 both.test\n"), 0o644))
+	command(t, "mount", "--bind", hosts, "/etc/hosts")
+}
+
+func TestTheRefusalOfOneDatagramSaysNothingOfAnEarlierOne(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	nameBothAddresses(t)
+	server, err := net.ListenPacket("udp", ":2001")
+	must(t, err)
+	c := (&oncrpc.Dialer{Resend: oncrpc.ResendNever}).NewClient("udp", "both.test:2001")
+	defer c.Close()
+	taken := expectEcho(bounded(t), c, "")
+	_, _, err = server.ReadFrom(make([]byte, 100))
+	must(t, err)
+	server.Close()
+	<-expectEcho(bounded(t), c, "")
+	if err := <-taken; !errors.Is(err, oncrpc.ErrUnanswered) {
+		t.Errorf("the call that the server took got %v", err)
+	}
+}
+
 func TestUDPTriesEveryAddressOfAName(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	hosts := filepath.Join(t.TempDir(), "hosts")
-	must(t, os.WriteFile(hosts, []byte("::1 both.test\n127.0.0.1 both.test\n"), 0o644))
-	command(t, "mount", "--bind", hosts, "/etc/hosts")
+	nameBothAddresses(t)
 	call := func(port string) error {
 		c := new(oncrpc.Dialer).NewClient("udp", "both.test:"+port)
 		defer c.Close()

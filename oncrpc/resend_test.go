@@ -304,3 +304,38 @@ func TestARequestPassedOnAgainIsACopyAndOneDoneAgainIsNot(t *testing.T) {
 		}
 	})
 }
+
+func TestTwoCallsCannotShareAnXID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, servers := pipeClient(t, oncrpc.Dialer{Intercept: func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+			r.XID = 7
+			return next(ctx, r)
+		}})
+		first := expectEcho(bounded(t), c, "first")
+		server := <-servers
+		call := server.receive()
+		if err := <-expectEcho(bounded(t), c, ""); !errors.Is(err, oncrpc.ErrNotSent) {
+			t.Fatalf("the second got %v", err)
+		}
+		server.send(replyTo(call, "first"))
+		must(t, <-first)
+	})
+}
+
+func TestAConnectionThatIsMadeAfterCloseIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		d := oncrpc.Dialer{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			<-ctx.Done()
+			return near, nil
+		}}
+		c := d.NewClient("tcp", "")
+		done := expectEcho(bounded(t), c, "")
+		synctest.Wait()
+		c.Close()
+		newPeer(t, far).expectClose()
+		if err := <-done; !errors.Is(err, oncrpc.ErrNotSent) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -264,3 +264,23 @@ func TestAServerThatSetsNoALPNName(t *testing.T) {
 		}
 	}
 }
+
+func TestTheHandshakeWaitsForCallsInClearText(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := withTLS(t, &oncrpc.Server{})
+		r := newRig(t, s)
+		defer r.open()
+		r.Handle(program, 3, oncrpc.HandlerFunc(func(context.Context, *oncrpc.Call) error {
+			<-r.gate
+			return nil
+		}))
+		p := r.listenOnPipes()()
+		p.send(messageTo(3, 1, procNull, nil), probe(0))
+		p.expect(9)
+		done := inBackground(tls.Client(p.Conn, &tls.Config{InsecureSkipVerify: true}).Handshake)
+		synctest.Wait()
+		if len(done) > 0 {
+			t.Errorf("the handshake ended (%v), so a call in clear text would be answered under TLS", <-done)
+		}
+	})
+}
