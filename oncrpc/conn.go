@@ -136,6 +136,13 @@ func (l *link) serveCallbacks(s *Server) error {
 	return nil
 }
 
+// isDialled reports whether the connection is a client's, on which it serves callbacks.
+func (c *Conn) isDialled() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.link != nil && c.link.isDialled()
+}
+
 func (l *link) isDialled() bool { return l.endpoint.dialer.Callbacks != nil }
 
 // keepsConnOpen reports whether the link's connection is in use, however quiet it is.

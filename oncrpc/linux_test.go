@@ -181,3 +181,11 @@ func TestACallIsNotSentIntoAConnectionThatClosedWhileIdle(t *testing.T) {
 		time.Sleep(100 * time.Millisecond) // a link that was read just now is trusted
 	}
 }
+
+func TestTheKernelDoesNotHideWhatAClientLeavesUnread(t *testing.T) {
+	r := start(t, &oncrpc.Server{Quick: true})
+	p := r.dial("tcp")
+	must(t, p.Conn.(*net.TCPConn).SetReadBuffer(64<<10))
+	p.send(message(1, procZeros, word(1<<20)))
+	eventually(t, "the reply counts against MaxBuffered", func() bool { return r.Stats().Buffered > 512<<10 })
+}

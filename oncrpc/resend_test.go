@@ -158,11 +158,15 @@ func (c *halfBroken) Write(b []byte) (int, error) {
 }
 
 func TestAFailedWriteLosesNoReplyThatHasArrived(t *testing.T) {
-	for _, serverCloses := range []bool{true, false} {
+	for _, test := range []struct{ serverCloses, callbacks bool }{{true, false}, {false, false}, {true, true}, {false, true}} {
 		synctest.Test(t, func(t *testing.T) {
 			near, far := net.Pipe()
 			conn, server := &halfBroken{Conn: near}, newPeer(t, far)
 			d := oncrpc.Dialer{NoRedial: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+			if test.callbacks {
+				d.Callbacks = newRig(t, &oncrpc.Server{}).Server
+				defer d.Callbacks.Close()
+			}
 			c := d.NewClient("tcp", "")
 			defer c.Close()
 			first := expectEcho(t.Context(), c, "")
@@ -174,7 +178,7 @@ func TestAFailedWriteLosesNoReplyThatHasArrived(t *testing.T) {
 			third := expectEcho(t.Context(), c, "")
 			synctest.Wait()
 			server.Write(records(replyTo(call, "")))
-			if serverCloses {
+			if test.serverCloses {
 				server.Close()
 			}
 			must(t, <-first)

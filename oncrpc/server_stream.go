@@ -523,15 +523,16 @@ func (c *Conn) write(b []byte) error {
 }
 
 func (c *Conn) wrote(err error) {
-	if err != nil {
+	if err != nil && !c.isDialled() { // a client reads its link to the end first
 		c.abandon("closing a connection that does not take its replies", err)
+		err = nil
 	}
 	c.mu.Lock()
 	link := c.link
 	c.activeAt = time.Now()
 	c.unlockAndSettle()
 	if link != nil {
-		link.wrote(nil)
+		link.wrote(err)
 	}
 }
 
