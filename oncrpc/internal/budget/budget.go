@@ -36,7 +36,8 @@ const (
 	// A connection is stalled once it has moved nothing for so long.
 	patience = time.Second
 	// One that has never taken a reply which had to wait gets less, if others wait for it.
-	briefPatience = 60 * time.Millisecond
+	// A call may wait so long twice: to start, and for room for its results.
+	briefPatience = 50 * time.Millisecond
 
 	// checkGap spaces the searches for stalled connections.
 	checkGap = 2 * time.Millisecond
