@@ -9,6 +9,7 @@ package sqlstore
 // hex digits, and the store guesses the record and asks whether the guess is right.
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"database/sql"
@@ -125,7 +126,7 @@ func (p *postgres) update(ctx context.Context, id once.ID, run step) error {
 	if err != nil {
 		return err
 	}
-	change, err := runIn(ctx, conn, run, last)
+	change, err := runOn(ctx, conn, run, last)
 	if err != nil {
 		return err
 	}
@@ -153,6 +154,17 @@ func begin(ctx context.Context, conn *sql.Conn, id once.ID, guess *once.Record) 
 		return guess, nil
 	}
 	return scanRecord(conn.QueryRowContext(ctx, readQuery, int64(id.Kind), id.Key[:]))
+}
+
+// runOn calls run in the transaction that begin has opened.
+func runOn(ctx context.Context, conn *sql.Conn, run step, last *once.Record) (once.Change, error) {
+	var change once.Change
+	var runErr error
+	err := asTx(conn, func(tx *sql.Tx) {
+		transaction := &Transaction{tx: tx, serial: true}
+		change, runErr = transaction.lend(ctx, run, last)
+	})
+	return change, cmp.Or(err, runErr)
 }
 
 // commit makes a change. After a statement that fails, the server skips the rest of the text.

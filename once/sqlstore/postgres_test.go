@@ -134,6 +134,40 @@ func statementBesideOpenRows(t *testing.T, d database) {
 	}
 }
 
+// The store sees neither a prepared statement's runs nor its rows.
+func preparedStatementBesideOpenRows(t *testing.T, d database) {
+	db, store := d.open(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	// pgx cannot use the connection again, so the update may fail.
+	store.Update(ctx, once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
+		must(t, increment(ctx))
+		stmt, err := sqlstore.Tx(ctx).PrepareContext(ctx, twoRows)
+		must(t, err)
+		_, err = stmt.QueryContext(ctx)
+		must(t, err)
+		_, again := stmt.ExecContext(ctx)
+		if other := increment(ctx); again == nil || other == nil || ctx.Err() != nil {
+			t.Errorf("statements beside open rows get %v and %v, and the context %v", again, other, ctx.Err())
+		}
+		return once.Change{Record: someRecord(1), Undo: true}, nil
+	})
+	put(t, store, once.ID{}, someRecord(2))
+	wantCount(t, db, 0)
+}
+
+// A handler may use the types that only its driver knows.
+func argumentsReachTheDriver(t *testing.T, d database) {
+	_, store := d.open(t)
+	var length int
+	must(t, store.Update(t.Context(), once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
+		return once.Change{}, sqlstore.Tx(ctx).QueryRowContext(ctx, `SELECT cardinality($1::int[])`, []int{7, 8}).Scan(&length)
+	}))
+	if length != 2 {
+		t.Errorf("the array has %d elements, want 2", length)
+	}
+}
+
 // The record is old when the sweep begins, and its renewal is not yet committed.
 func sweepPassesARecordThatIsBeingRenewed(t *testing.T, d database) {
 	db, store := d.open(t)

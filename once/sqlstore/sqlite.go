@@ -108,7 +108,8 @@ func (s *sqlite) update(ctx context.Context, id once.ID, run step) error {
 	if err := execute(s.savepoint); err != nil {
 		return err
 	}
-	change, err := runIn(ctx, tx, run, last)
+	transaction := &Transaction{tx: tx}
+	change, err := transaction.lend(ctx, run, last)
 	if err != nil {
 		return err
 	}

@@ -105,6 +105,8 @@ func TestPostgreSQL(t *testing.T) {
 		"AbortedWorkGetsNoRecord":              abortedWorkGetsNoRecord,
 		"AnyBytesUnderOldStringRules":          anyBytesUnderOldStringRules,
 		"StatementBesideOpenRows":              statementBesideOpenRows,
+		"PreparedStatementBesideOpenRows":      preparedStatementBesideOpenRows,
+		"ArgumentsReachTheDriver":              argumentsReachTheDriver,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newPostgres(t, server)) })
 	}

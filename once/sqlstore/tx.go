@@ -29,33 +29,19 @@ func Tx(ctx context.Context) *Transaction {
 // On PostgreSQL, the rows of one query must be closed or scanned before the next statement.
 // Once the handler has returned, its rows and statements are closed, and all methods fail.
 type Transaction struct {
-	querier querier
-	isConn  bool // querier is a sql.Conn
+	tx     *sql.Tx
+	serial bool // no statement may start while rows are open
 
-	mu        sync.Mutex // held through each statement
-	ended     bool
-	closers   []func() error
-	lastRows  *sql.Rows
-	cancelRow context.CancelFunc // closes the last Row, if it was never scanned
-}
-
-// A querier is a sql.Tx, or a sql.Conn on which a transaction has begun.
-type querier interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+	mu       sync.Mutex // held through each statement
+	ended    bool
+	closers  []func() error
+	lastRows *sql.Rows
 }
 
 var errRowsOpen = errors.New("sqlstore: close the rows of the last query before the next statement")
 
-// runIn calls run with a context that leads to q.
-func runIn(ctx context.Context, q querier, run step, last *once.Record) (once.Change, error) {
-	t := &Transaction{querier: q}
-	_, t.isConn = q.(*sql.Conn)
-	// The end of its context is all that closes the rows of a prepared statement.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+// lend calls run with a context that leads to t, and then ends t.
+func (t *Transaction) lend(ctx context.Context, run step, last *once.Record) (once.Change, error) {
 	defer t.end()
 	return run(context.WithValue(ctx, txKey{}, t), last)
 }
@@ -67,7 +53,7 @@ func (t *Transaction) ExecContext(ctx context.Context, query string, args ...any
 	if err := t.admit(); err != nil {
 		return nil, err
 	}
-	return t.querier.ExecContext(ctx, query, args...)
+	return t.tx.ExecContext(ctx, query, args...)
 }
 
 // QueryContext is like [sql.Tx.QueryContext].
@@ -77,7 +63,7 @@ func (t *Transaction) QueryContext(ctx context.Context, query string, args ...an
 	if err := t.admit(); err != nil {
 		return nil, err
 	}
-	rows, err := t.querier.QueryContext(ctx, query, args...)
+	rows, err := t.tx.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -93,10 +79,7 @@ func (t *Transaction) QueryRowContext(ctx context.Context, query string, args ..
 	if err := t.admit(); err != nil {
 		return failedRow(err)
 	}
-	if t.isConn {
-		ctx, t.cancelRow = context.WithCancel(ctx)
-	}
-	row := t.querier.QueryRowContext(ctx, query, args...)
+	row := t.tx.QueryRowContext(ctx, query, args...)
 	t.closers = append(t.closers, func() error { return row.Scan() })
 	return row
 }
@@ -108,28 +91,16 @@ func (t *Transaction) PrepareContext(ctx context.Context, query string) (*sql.St
 	if err := t.admit(); err != nil {
 		return nil, err
 	}
-	stmt, err := t.querier.PrepareContext(ctx, query)
-	if err != nil {
-		return nil, err
-	}
-	if t.isConn { // a sql.Tx closes its own, after their rows, as SQLite needs
-		t.closers = append(t.closers, stmt.Close)
-	}
-	return stmt, nil
+	return t.tx.PrepareContext(ctx, query)
 }
 
-// admit returns the reason, if any, for which no statement may start.
-//
-// A driver refuses a statement while rows are open. A sql.Conn then closes itself, for
-// which it waits until the rows are closed: the handler would wait for itself.
+// admit returns the reason, if any, for which no statement may start. A driver's own
+// word for open rows is "bad connection".
 func (t *Transaction) admit() error {
 	if t.ended {
 		return sql.ErrTxDone
 	}
-	if t.cancelRow != nil {
-		t.cancelRow()
-	}
-	if t.isConn && t.lastRows != nil {
+	if t.serial && t.lastRows != nil {
 		if _, err := t.lastRows.Columns(); err == nil {
 			return errRowsOpen
 		}
@@ -145,9 +116,6 @@ func (t *Transaction) end() {
 	t.ended = true
 	for _, close := range slices.Backward(t.closers) {
 		close()
-	}
-	if t.cancelRow != nil {
-		t.cancelRow()
 	}
 }
 

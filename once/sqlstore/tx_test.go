@@ -56,14 +56,14 @@ func handlerLeavesThingsOpen(t *testing.T, d database) {
 	}
 	wantCount(t, db, 1)
 
-	// The store never sees these rows. The update may fail, but it must end.
-	store.Update(t.Context(), once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
+	// The store never sees these rows.
+	must(t, store.Update(t.Context(), once.ID{}, func(ctx context.Context, _ *once.Record) (once.Change, error) {
 		stmt, err := sqlstore.Tx(ctx).PrepareContext(ctx, twoRows)
 		must(t, err)
 		_, err = stmt.QueryContext(ctx)
 		return once.Change{Record: someRecord(2)}, err
-	})
-	put(t, store, once.ID{}, someRecord(3))
+	}))
+	wantRecord(t, put(t, store, once.ID{}, nil), someRecord(2))
 }
 
 // A goroutine that a handler has left behind must not work outside the transaction.
