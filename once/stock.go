@@ -36,7 +36,7 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 		if elapsed(looked) >= g.config.TTL {
 			return Change{}, g.giveUp(call)
 		}
-		defer func() { looked = time.Now() }()
+		looked = time.Now() // not after the handler, which may lose its transaction long before it returns
 		if !u.reserve(nil) {
 			return Change{}, errAtLimit
 		}

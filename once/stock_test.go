@@ -175,6 +175,24 @@ func TestCallThatOutwaitsItsRecordDoesNotRunAgain(t *testing.T) {
 	})
 }
 
+// A handler hangs on a database that has given up its transaction. Meanwhile another
+// server could run a copy, and sweep its record.
+func TestHandlerThatOutlastsATTLDoesNotRunAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		s := r.newServer(once.Config{})
+		s.guard.Close() // a sweep would wait for the handler, and so stop the clock
+		r.during = func(*oncrpc.Call) error {
+			r.during = nil
+			r.lostCommits.Store(1)
+			time.Sleep(2 * once.DefaultTTL)
+			return nil
+		}
+		_, err := s.stock(addCall(1))
+		wantError(t, err, oncrpc.ErrDrop)
+		r.want(0, 1)
+	})
+}
+
 func TestCallOnAStreamOutwaitsAFullStore(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		s := r.newServer(once.Config{MaxRecords: 1})
