@@ -108,7 +108,14 @@ func (s sessionServer) OnceCall(ctx context.Context, call *oncrpc.Call, args env
 	if len(answer.Results) > call.MaxReply {
 		answer = envelope.OnceAnswer{Status: envelope.ONCE_USE_TCP}
 	}
-	noteRefusal(call, answer.Status)
+	switch answer.Status {
+	case envelope.ONCE_OK:
+		call.ObserveAs(call.Proc, answer.Results, nil)
+	case envelope.ONCE_FAILED:
+		call.ObserveAs(call.Proc, nil, answer.Failure.Err())
+	default:
+		noteRefusal(call, answer.Status)
+	}
 	return envelope.OnceCallReply{Answer: answer}, nil
 }
 
@@ -181,7 +188,7 @@ func (s sessionServer) inSession(ctx context.Context, call *oncrpc.Call, id enve
 
 // noteRefusal tells the server's observers of a call that the envelope turned away.
 func noteRefusal(call *oncrpc.Call, status envelope.OnceStatus) {
-	if status != envelope.ONCE_OK && status != envelope.ONCE_FAILED {
+	if status != envelope.ONCE_OK {
 		call.Outcome = oncrpc.Refused(status.String())
 	}
 }

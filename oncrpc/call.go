@@ -61,7 +61,8 @@ type Call struct {
 	// simply run.
 	Outcome Outcome
 
-	job *job // nil in a Call that no server made
+	job   *job       // nil in a Call that no server made
+	inner *innerCall // see ObserveAs
 }
 
 // Detach tells the server that the handler is about to block, so that another

@@ -140,6 +140,7 @@ func (j *job) begin() {
 	j.Proc = Proc{h.Program, h.Version, h.Procedure}
 	j.Principal = ""
 	j.Outcome = ""
+	j.inner = nil
 	j.job = j
 	j.auth.ReplyVerifier = Auth{}
 	j.auth.PlainResults = nil
@@ -425,8 +426,11 @@ func (j *job) observe(r reply, err error) {
 	if err == nil && j.auth.PlainResults != nil {
 		x.Results = j.auth.PlainResults
 	}
+	if err == nil && j.inner != nil {
+		j.inner.describe(x)
+	}
 	if x.Outcome == "" {
-		x.Outcome = outcomeOf(err)
+		x.Outcome = outcomeOf(x.Err)
 	}
 	for _, o := range j.server.observers {
 		o.Observe(x)
