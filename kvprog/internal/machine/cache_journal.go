@@ -21,6 +21,9 @@ const (
 	// PageBytes is the length at which a page is closed. The event that takes it there
 	// is whole, and may have a value of any size.
 	PageBytes = 2 << 10
+	// journalPerLive is how many times as long as its live replies the journal may grow. A
+	// shorter one would have quiet clients' replies written again more often.
+	journalPerLive = 3
 	// rewritesPerByte bounds what one command writes again, by what it has stored and removed.
 	rewritesPerByte = 4
 )
@@ -90,15 +93,15 @@ func (m *Machine) writeEvent(event *CacheEvent) {
 }
 
 // cutJournal ends each command that has changed the cache. It drops the oldest page
-// while that has no live reply, or the journal is over one and a half times as long as
-// the live replies need. A REMOVED event never goes before the reply that it names.
+// while that has no live reply, or the journal is too long for its live replies.
+// A REMOVED event never goes before the reply that it names.
 func (m *Machine) cutJournal() {
 	j := &m.journal
 	allowance := rewritesPerByte * j.changed
 	j.changed = 0
 	for len(j.closed) > 0 {
 		oldest := j.closed[0]
-		if len(oldest.replies) > 0 && (j.bytes <= j.live+j.live/2 || allowance <= 0) {
+		if len(oldest.replies) > 0 && (j.bytes <= journalPerLive*j.live || allowance <= 0) {
 			break
 		}
 		m.storage.DeletePage(m.usage.Cache.Pages + 1 - uint64(len(j.closed)))

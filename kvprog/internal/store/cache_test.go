@@ -188,7 +188,7 @@ func TestReplicasKeepTheSameShortJournal(t *testing.T) {
 			view, _ := restless.settle()
 			view.Release()
 		}
-		if i%100 == 0 && compare() > 2*limit {
+		if i%100 == 0 && compare() > 7*limit/2 {
 			t.Fatalf("after %d writes the journal has %d bytes", i, compare())
 		}
 	}
