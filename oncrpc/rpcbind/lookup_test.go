@@ -51,9 +51,17 @@ func expectLookup(t *testing.T, network, host, want string) {
 	}
 }
 
+// together returns a t.Run for cases that only wait, and so need not take turns as
+// parallel ones do. The test must defer wait.
+func together(t *testing.T) (run func(string, func(*testing.T)), wait func()) {
+	var all sync.WaitGroup
+	return func(name string, test func(*testing.T)) { all.Go(func() { t.Run(name, test) }) }, all.Wait
+}
+
 func TestVersion2FollowsEveryFailure(t *testing.T) {
 	t.Parallel()
-	var all sync.WaitGroup // the cases only wait, so they need not take turns
+	run, wait := together(t)
+	defer wait()
 	for name, newer := range map[string]oncrpc.HandlerFunc{
 		"silence":           failing(oncrpc.ErrDrop),
 		"no such procedure": failing(oncrpc.ErrProcUnavail),
@@ -66,24 +74,22 @@ func TestVersion2FollowsEveryFailure(t *testing.T) {
 		"no address":        saying("instrument"),
 	} {
 		for _, network := range []string{"tcp", "udp"} {
-			all.Go(func() {
-				t.Run(name, func(t *testing.T) { expectLookup(t, network, mockPortmapper(t, newer, nil), "127.0.0.1:1025") })
-			})
+			run(name, func(t *testing.T) { expectLookup(t, network, mockPortmapper(t, newer, nil), "127.0.0.1:1025") })
 		}
 	}
-	all.Wait()
 }
 
 // A small device serves one connection at a time, and a call that it does not know may spoil that one.
 func TestVersion2GetsAFreshConnection(t *testing.T) {
 	t.Parallel()
+	run, wait := together(t)
+	defer wait()
 	for name, spoil := range map[string]func(net.Conn){
 		"it hangs up":   func(net.Conn) {},
 		"it goes deaf":  func(conn net.Conn) { io.Copy(io.Discard, conn) },
 		"it sends junk": func(conn net.Conn) { conn.Write([]byte("\x00\x00\x10\x00?")); io.Copy(io.Discard, conn) },
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		run(name, func(t *testing.T) {
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
 			if err != nil {
 				t.Fatal(err)

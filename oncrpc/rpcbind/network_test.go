@@ -99,6 +99,8 @@ func TestAnAddressThatCannotBeReachedGivesWay(t *testing.T) {
 	serveAt(t, "127.0.0.1:1025")
 	serveAt(t, "192.0.2.1:1026")
 	serveAt(t, "127.0.0.1:1026")
+	run, wait := together(t)
+	defer wait()
 	for listed, want := range map[string]string{
 		"172.17.0.2.4.1": "127.0.0.1:1025", // no route
 		"192.0.2.9.4.1":  "127.0.0.1:1025", // silence
@@ -108,7 +110,7 @@ func TestAnAddressThatCannotBeReachedGivesWay(t *testing.T) {
 		"192.0.2.1.4.3":  "192.0.2.1:1027", // the server is down at both
 	} {
 		for _, network := range []string{"tcp", "udp"} {
-			expectLookup(t, network, mockPortmapper(t, saying(listed), nil), want)
+			run(listed, func(t *testing.T) { expectLookup(t, network, mockPortmapper(t, saying(listed), nil), want) })
 		}
 	}
 }

@@ -29,6 +29,9 @@ func silent(t *testing.T) netip.AddrPort {
 }
 
 func TestOnlyADeadServersEntriesGo(t *testing.T) {
+	t.Parallel()
+	run, wait := together(t)
+	defer wait()
 	ours := silent(t)
 	for name, c := range map[string]struct {
 		old      netip.AddrPort
@@ -41,8 +44,7 @@ func TestOnlyADeadServersEntriesGo(t *testing.T) {
 		"port went to the newcomer": {ours, true},
 		"wildcard on the same port": {netip.AddrPortFrom(netip.IPv4Unspecified(), ours.Port()), true},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		run(name, func(t *testing.T) {
 			p := newEmbedded(Service{})
 			bystander := Entry{program, 2, "tcp", "127.0.0.1.0.1", unknownOwner}
 			for _, e := range append(entriesAt(program, 1, c.old), bystander) {

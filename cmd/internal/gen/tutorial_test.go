@@ -26,12 +26,14 @@ type reader struct {
 	server string // the address that stands in for the page's
 }
 
-func TestOwnProgramPage(t *testing.T) {
+func TestLongOwnProgramPage(t *testing.T) {
+	testenv.Long(t)
 	t.Parallel()
 	follow(t, "own-program.md").checkRetryRunsOnce()
 }
 
-func TestPortingPage(t *testing.T) {
+func TestLongPortingPage(t *testing.T) {
+	testenv.Long(t)
 	t.Parallel()
 	testenv.File(t, rpcsvc+"spray.x")
 	goMod, err := os.ReadFile(filepath.Join(follow(t, "porting.md").dir, "go.mod"))
