@@ -36,8 +36,9 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 }
 
+// So once/sqlstore links no driver.
 func TestCoreLibrariesLinkOnlyXSys(t *testing.T) {
-	core := []string{"xdr", "oncrpc", "drc", "once", "kvprog"}
+	core := []string{"xdr", "oncrpc", "drc", "once", "once/sqlstore", "kvprog"}
 	for _, path := range publicPackages(t) {
 		if !slices.Contains(core, strings.TrimPrefix(path, module)) {
 			continue
@@ -47,5 +48,18 @@ func TestCoreLibrariesLinkOnlyXSys(t *testing.T) {
 				t.Errorf("%s links %s", path, row[0])
 			}
 		}
+	}
+}
+
+func TestOnlyGSSLinksKerberos(t *testing.T) {
+	isKerberos := func(path string) bool { return strings.HasPrefix(path, "github.com/jcmturner/") }
+	var linking []string
+	for _, row := range list(t, append([]string{"-f", `{{.ImportPath}} {{join .Deps " "}}`}, publicPackages(t)...)...) {
+		if slices.ContainsFunc(row[1:], isKerberos) {
+			linking = append(linking, strings.TrimPrefix(row[0], module))
+		}
+	}
+	if !slices.Equal(linking, []string{"oncrpc/gss"}) {
+		t.Errorf("Kerberos is linked by %v, want only oncrpc/gss", linking)
 	}
 }
