@@ -50,8 +50,12 @@ func takeCensus(messages []passage, subject *tally) census {
 // between those counts and the capture's.
 func (c census) String() string {
 	write := c.subject.write
+	whose := write.client
+	if whose == clientLane {
+		whose = "the client"
+	}
 	sentences := []string{fmt.Sprintf("The counts are of %s's %s: %d of the capture's %s.",
-		write.client, write.label, c.packets, english.Plural(c.calls, "call", ""))}
+		whose, write.label, c.packets, english.Plural(c.calls, "call", ""))}
 	add := func(n int, format string) {
 		if n > 0 {
 			sentences = append(sentences, fmt.Sprintf(format, english.Plural(n, "copy", "copies")))
