@@ -11,7 +11,7 @@ var applications = []string{"cmd", "examples", "bench", "interop"}
 
 // layers are the top directories, and the internal packages that lie above the rest.
 // Each may import only those before it.
-var layers = slices.Concat([]string{"xdr", "internal", "oncrpc", "internal/callid", "internal/envelope", "drc", "once", "kvprog"}, applications)
+var layers = slices.Concat([]string{"xdr", "internal", "oncrpc", "internal/realm", "internal/callid", "internal/envelope", "drc", "once", "kvprog"}, applications)
 
 func layer(path string) int {
 	path = strings.TrimPrefix(path, module)
