@@ -111,7 +111,8 @@ func (h *handler) ServeRPC(ctx context.Context, call *oncrpc.Call) (err error) {
 func (c *Cache) begin(ctx context.Context, call *oncrpc.Call, k key) (*client, error) {
 	who := addressOf(&call.Peer, c.config.Scope)
 	s := c.clients.shardOf(who)
-	for waited := false; ; waited = true {
+	waited, reserved := false, false
+	for {
 		s.mu.Lock()
 		owner := s.client(who)
 
@@ -119,6 +120,7 @@ func (c *Cache) begin(ctx context.Context, call *oncrpc.Call, k key) (*client, e
 			if !waited {
 				s.waits++
 			}
+			waited = true
 			room := owner.waitingRoom(k)
 			s.mu.Unlock()
 			again, err := room.wait(ctx, call)
@@ -131,6 +133,15 @@ func (c *Cache) begin(ctx context.Context, call *oncrpc.Call, k key) (*client, e
 		if owner.log.mayHold(k.xid) {
 			now := c.clock.at(call.Now())
 			stored, found := c.lookUp(owner, k, now)
+			if found && stored.needsRoom() && !reserved {
+				s.mu.Unlock()
+				c.ledger.review(owner, now)
+				reserved = call.Reserve(len(stored.results))
+				if !reserved {
+					return nil, oncrpc.ErrDrop
+				}
+				continue
+			}
 			if found {
 				s.hits++
 				call.Outcome = oncrpc.Replayed

@@ -33,6 +33,10 @@ func (r *reply) isShort() bool {
 	return r.err == nil && len(r.results) <= 4*shortWords && len(r.results)%4 == 0
 }
 
+// needsRoom reports whether a copy must call [oncrpc.Call.Reserve] before the reply is
+// replayed. A client may send a thousand copies, and read nothing.
+func (r *reply) needsRoom() bool { return len(r.results) > 16<<10 }
+
 // clone copies a reply into a pooled buffer. If that would be larger than limit, an
 // error takes its place, which is better than running the call again.
 func (r *reply) clone(limit int) reply {

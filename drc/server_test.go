@@ -2,9 +2,12 @@ package drc_test
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net"
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hapax-rpc/hapax/drc"
@@ -62,3 +65,62 @@ func TestAHundredCopiesOnAHundredConnectionsRunOnce(t *testing.T) {
 		t.Errorf("it ran %d times", s.runs.Load())
 	}
 }
+
+// Copies on a stream all wait, so their replies must not all be made at once.
+func TestLargeRepliesToCopiesWaitForTheirClient(t *testing.T) {
+	for _, finished := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			s, gate := newSubject(drc.Config{}), make(chan struct{})
+			s.padding = 1 << 20
+			s.hook = func(*oncrpc.Call) error {
+				<-gate
+				return nil
+			}
+			arrive := make(chan struct{})
+			server := new(oncrpc.Server)
+			server.Handle(1, 1, oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+				<-arrive
+				return s.handler.ServeRPC(ctx, call)
+			}))
+			client, conn := net.Pipe()
+			listener := make(oneConn, 1)
+			listener <- conn
+			go server.Serve(listener)
+			defer server.Close()
+
+			const copies = 30
+			call, _ := xdr.Append(nil, &wire.Call{XID: 7, Program: 1, Version: 1, Procedure: 1})
+			client.Write(bytes.Repeat(wire.AppendRecord(nil, call), copies))
+			arrive <- struct{}{}
+			synctest.Wait()
+			steps := []chan struct{}{arrive, gate}
+			if finished {
+				slices.Reverse(steps)
+			}
+			for _, step := range steps {
+				close(step)
+				synctest.Wait()
+			}
+			if held := server.Stats().Buffered; held > 4<<20 {
+				t.Errorf("after the call had finished: %v; the server holds %d MiB", finished, held>>20)
+			}
+			_, err := io.CopyN(io.Discard, client, int64(copies*(wire.MarkSize+wire.SuccessSize+4+s.padding)))
+			if stats := s.Stats(); err != nil || s.runs.Load() != 1 || stats.Hits+stats.Waits != copies-1 {
+				t.Errorf("got %v after %d runs, with %+v", err, s.runs.Load(), stats)
+			}
+		})
+	}
+}
+
+// oneConn is a listener without sockets.
+type oneConn chan net.Conn
+
+func (l oneConn) Accept() (net.Conn, error) {
+	if conn, ok := <-l; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l oneConn) Close() error   { close(l); return nil }
+func (l oneConn) Addr() net.Addr { return &net.TCPAddr{} }

@@ -43,6 +43,9 @@ func (r *waitingRoom) wait(ctx context.Context, call *oncrpc.Call) (again bool, 
 	if r.reply.err == oncrpc.ErrDrop {
 		return true, nil
 	}
+	if r.reply.needsRoom() && !call.Reserve(len(r.reply.results)) {
+		return false, oncrpc.ErrDrop
+	}
 	call.Outcome = oncrpc.Waited
 	return false, r.reply.replay(call)
 }
