@@ -16,7 +16,7 @@ type shard struct {
 	latest  *client // calls come in runs from one client
 	clients map[address]*client
 	running map[clientKey]struct{} // all but each client's first
-	waiting map[clientKey]*waitingRoom
+	waiting map[clientKey]*waiters
 
 	hits, misses, waits, mismatches uint64
 
@@ -89,18 +89,18 @@ func (c *client) start(k key) {
 	c.firstRuns = true
 }
 
-// waitingRoom returns the place where copies of a running call wait.
-func (c *client) waitingRoom(k key) *waitingRoom {
-	room := c.shard.waiting[clientKey{c, k}]
-	if room == nil {
-		room = &waitingRoom{done: make(chan struct{})}
-		put(&c.shard.waiting, clientKey{c, k}, room)
+// waitersFor returns the waiters for a running call, of whom there may be none yet.
+func (c *client) waitersFor(k key) *waiters {
+	w := c.shard.waiting[clientKey{c, k}]
+	if w == nil {
+		w = &waiters{done: make(chan struct{})}
+		put(&c.shard.waiting, clientKey{c, k}, w)
 	}
-	return room
+	return w
 }
 
-// stop notes that a call has ended, and returns its waiting room if it has one.
-func (c *client) stop(k key) *waitingRoom {
+// stop notes that a call has ended, and returns its waiters if it has any.
+func (c *client) stop(k key) *waiters {
 	s := c.shard
 	if c.firstRuns && c.first == k {
 		c.firstRuns = false
@@ -111,9 +111,9 @@ func (c *client) stop(k key) *waitingRoom {
 	if len(s.waiting) == 0 {
 		return nil
 	}
-	room := s.waiting[clientKey{c, k}]
+	w := s.waiting[clientKey{c, k}]
 	delete(s.waiting, clientKey{c, k})
-	return room
+	return w
 }
 
 // put adds to a map that is made on first use, since most shards never need theirs.

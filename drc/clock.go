@@ -8,7 +8,7 @@ import (
 // A tick is a time since the cache was made, or a length of time, in its clock's unit.
 type tick int64
 
-// tickBits is how many low bits of its last use an entry has room for.
+// tickBits is how many low bits of a last use fit in an entry.
 const tickBits = 29
 
 // A clock counts in the finest unit in which a TTL fits tickBits: 256 ns by default.

@@ -21,7 +21,7 @@ package drc
 //     log, or waits (wait.go).
 //  3. The handler runs, with no lock held.
 //  4. finish appends the reply to the client's log (log.go).
-//  5. If the log has outgrown its grant, the ledger makes room (ledger.go).
+//  5. If the log has outgrown its grant, the ledger evicts replies (ledger.go).
 //
 // Steps 2 and 4 lock only the shard. The locks are taken in this order: the ledger,
 // one shard, the record of evictions.
@@ -60,7 +60,7 @@ func New(config Config) *Cache {
 
 // Wrap returns a handler that passes each call to h once. It caches the listed
 // procedures or, if none is listed, all but procedure 0. List those that are not
-// safe to repeat: the rest would only take up room.
+// safe to repeat: the rest would only take up memory.
 //
 // Whatever h answers is stored before it is sent, refusals and other errors included,
 // so a client that wants a new try must use a new XID. A panic or a [runtime.Goexit]
@@ -99,15 +99,15 @@ func (h *handler) ServeRPC(ctx context.Context, call *oncrpc.Call) (err error) {
 	start := call.Reply.Len()
 	err = oncrpc.ErrSystem // stands if the handler never returns, perhaps with its work half done
 	defer func() {
-		var answer reply
-		answer.results, answer.err = answerOf(call, start, err)
-		h.cache.finish(owner, call, k, &answer)
+		var r reply
+		r.results, r.err = outcomeOf(call, start, err)
+		h.cache.finish(owner, call, k, &r)
 	}()
 	return h.next.ServeRPC(ctx, call)
 }
 
 // begin returns the client of a new call, which must run and then finish. For a copy
-// it returns no client, and has put the answer in call.Reply or in the error.
+// it returns no client, and has put the reply in call.Reply or in the error.
 func (c *Cache) begin(ctx context.Context, call *oncrpc.Call, k key) (*client, error) {
 	who := addressOf(&call.Peer, c.config.Scope)
 	s := c.clients.shardOf(who)
@@ -121,9 +121,9 @@ func (c *Cache) begin(ctx context.Context, call *oncrpc.Call, k key) (*client, e
 				s.waits++
 			}
 			waited = true
-			room := owner.waitingRoom(k)
+			w := owner.waitersFor(k)
 			s.mu.Unlock()
-			again, err := room.wait(ctx, call)
+			again, err := w.wait(ctx, call)
 			if again {
 				continue
 			}
@@ -185,20 +185,21 @@ func (c *Cache) lookUp(owner *client, k key, now tick) (stored reply, found bool
 	return reply{}, false
 }
 
-// finish stores the answer to a running call, and gives it to the copies that wait.
-func (c *Cache) finish(owner *client, call *oncrpc.Call, k key, answer *reply) {
-	kept := answer
-	if !answer.isShort() {
-		kept = new(answer.clone(c.config.MaxBytes - leastBytes))
+// finish stores the reply to a running call, and gives it to the copies that wait.
+func (c *Cache) finish(owner *client, call *oncrpc.Call, k key, r *reply) {
+	kept := r
+	if !r.isShort() {
+		kept = new(r.clone(c.config.MaxBytes - leastBytes))
 	}
 	now := c.clock.at(call.Now())
 
 	owner.shard.mu.Lock()
-	if room := owner.stop(k); room != nil {
-		room.release(answer)
+	w := owner.stop(k)
+	if w != nil {
+		w.release(r)
 	}
 	owner.log.expire(now - c.clock.ttl)
-	if answer.err != oncrpc.ErrDrop {
+	if r.err != oncrpc.ErrDrop {
 		owner.log.add(k, kept, now)
 	}
 	due := c.ledger.isDue(owner, now)

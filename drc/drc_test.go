@@ -202,8 +202,8 @@ func TestCopiesOfARunningCallWaitOrAreDroppedButNeverRun(t *testing.T) {
 
 func TestACopyRunsInPlaceOfADroppedCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, answers := newSubject(drc.Config{}), make(chan error)
-		s.hook = func(*oncrpc.Call) error { return <-answers }
+		s, returns := newSubject(drc.Config{}), make(chan error)
+		s.hook = func(*oncrpc.Call) error { return <-returns }
 		outcomes := make(chan oncrpc.Outcome, 20)
 		for range 20 {
 			go func() {
@@ -215,9 +215,9 @@ func TestACopyRunsInPlaceOfADroppedCall(t *testing.T) {
 				outcomes <- call.Outcome
 			}()
 		}
-		for _, answer := range []error{oncrpc.ErrDrop, oncrpc.ErrDrop, nil} {
+		for _, err := range []error{oncrpc.ErrDrop, oncrpc.ErrDrop, nil} {
 			synctest.Wait()
-			answers <- answer
+			returns <- err
 		}
 
 		count := map[oncrpc.Outcome]int{}

@@ -9,10 +9,10 @@ import "math/bits"
 // for the CPU's cache, so a small filter keeps most new calls away from it. Entries join
 // the table only at the next search, in a batch whose misses in that cache overlap.
 //
-// A link is the low 32 bits of the position after an entry's, so that 0 leads nowhere.
+// A ref, or reference, is the low 32 bits of the position after an entry's, so that 0 leads nowhere.
 type index struct {
-	chains  []uint32 // by hash: the link to the newest entry
-	older   []uint32 // by position: the link to the next older entry
+	chains  []uint32 // by hash: the ref to the newest entry
+	older   []uint32 // by position: the ref to the next older entry
 	chained uint64   // the first position that is in no chain yet
 
 	filter   filter
@@ -91,9 +91,9 @@ func (l *log) searchIndex(k key) (m match) {
 	}
 	x.chained = l.tail
 
-	link := x.chainOf(k.xid)
+	ref := x.chainOf(k.xid)
 	for position := l.tail; !m.found; {
-		skipped := uint64(uint32(position) - *link)
+		skipped := uint64(uint32(position) - *ref)
 		if skipped >= position-l.head {
 			break
 		}
@@ -101,14 +101,14 @@ func (l *log) searchIndex(k key) (m match) {
 
 		e := l.at(position)
 		if e.kind() == dead {
-			*link = *x.olderThan(position) // or a call that is replayed often would make the chain long
+			*ref = *x.olderThan(position) // or a call that is replayed often would make the chain long
 			continue
 		}
 		if e.xid == k.xid {
 			m.consider(k, e, position)
 			x.orderly = 0
 		}
-		link = x.olderThan(position)
+		ref = x.olderThan(position)
 	}
 	return m
 }

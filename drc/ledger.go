@@ -81,7 +81,7 @@ func (l *ledger) isDue(c *client, now tick) bool {
 		now >= c.reviewAt
 }
 
-// review renews a client's grant, and makes room for it.
+// review renews a client's grant, and evicts what no longer fits.
 func (l *ledger) review(c *client, now tick) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -120,7 +120,7 @@ func (l *ledger) expireStalest(now tick) bool {
 	return true
 }
 
-// victim returns the client that is to lose some of a measure, or nil. The room is for
+// victim returns the client that is to lose some of a measure, or nil. That is done for
 // the newest reply of the client under review, so that reply does not count against it.
 func (l *ledger) victim(m measure, reviewed *client) *client {
 	r := &l.largest[m]

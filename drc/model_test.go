@@ -231,7 +231,7 @@ func TestConcurrentCopiesRunOnceWhileOthersAreEvicted(t *testing.T) {
 }
 
 // The model is too slow for logs this long, whose indexes must grow several times.
-func TestACacheWithRoomForgetsNothing(t *testing.T) {
+func TestACacheThatIsNotFullForgetsNothing(t *testing.T) {
 	for _, o := range orders {
 		if o.name == "constant" || o.name == "restarts" {
 			continue // these have more than eight calls under one XID

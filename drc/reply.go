@@ -13,9 +13,9 @@ type reply struct {
 	err     error
 }
 
-// answerOf returns what the server will send for a handler that began writing at
+// outcomeOf returns what the server will send for a handler that began writing at
 // start and returned err. The results are borrowed from the call.
-func answerOf(call *oncrpc.Call, start int, err error) ([]byte, error) {
+func outcomeOf(call *oncrpc.Call, start int, err error) ([]byte, error) {
 	if err == nil && call.Reply.Err() == nil {
 		return call.Reply.Bytes()[start:], nil
 	}

@@ -13,9 +13,9 @@ import (
 // send again, so there every copy waits, within the server's own bound on calls.
 const maxWaiters = 8
 
-// A waitingRoom holds the copies of a running call. It gets the reply for itself,
+// waiters are the copies of a running call. They get the reply for themselves,
 // since the entry may be evicted before they wake.
-type waitingRoom struct {
+type waiters struct {
 	copies atomic.Int32
 	done   chan struct{}
 	reply  reply
@@ -24,10 +24,10 @@ type waitingRoom struct {
 // wait answers a copy when its call finishes. If that call was dropped, wait reports
 // that the copy must begin again, so that one of the copies runs in its place.
 //
-// A copy that cannot wait gets no answer: any other would be taken for the call's own.
-func (r *waitingRoom) wait(ctx context.Context, call *oncrpc.Call) (again bool, err error) {
-	place := r.copies.Add(1)
-	defer r.copies.Add(-1)
+// A copy that cannot wait gets no reply: any other would be taken for the call's own.
+func (w *waiters) wait(ctx context.Context, call *oncrpc.Call) (again bool, err error) {
+	place := w.copies.Add(1)
+	defer w.copies.Add(-1)
 	if place > maxWaiters && call.Peer.Transport == oncrpc.UDP {
 		return false, oncrpc.ErrDrop
 	}
@@ -38,20 +38,20 @@ func (r *waitingRoom) wait(ctx context.Context, call *oncrpc.Call) (again bool, 
 	select {
 	case <-ctx.Done():
 		return false, oncrpc.ErrDrop
-	case <-r.done:
+	case <-w.done:
 	}
-	if r.reply.err == oncrpc.ErrDrop {
+	if w.reply.err == oncrpc.ErrDrop {
 		return true, nil
 	}
-	if r.reply.needsRoom() && !call.Reserve(len(r.reply.results)) {
+	if w.reply.needsRoom() && !call.Reserve(len(w.reply.results)) {
 		return false, oncrpc.ErrDrop
 	}
 	call.Outcome = oncrpc.Waited
-	return false, r.reply.replay(call)
+	return false, w.reply.replay(call)
 }
 
-// release gives a call's answer to its copies.
-func (r *waitingRoom) release(answer *reply) {
-	r.reply = reply{bytes.Clone(answer.results), answer.err}
-	close(r.done)
+// release gives a call's reply to its copies.
+func (w *waiters) release(r *reply) {
+	w.reply = reply{bytes.Clone(r.results), r.err}
+	close(w.done)
 }
