@@ -103,6 +103,9 @@ func (f *clientFlags) explain(err error) error {
 	refusal, _ := errors.AsType[*oncrpc.Error](err)
 	unproved := f.kerberos.explain(err, server)
 	switch {
+	// An unknown outcome names its cause, but does not wrap it.
+	case errors.Is(err, kvprog.ErrUnknownOutcome) && strings.Contains(err.Error(), oncrpc.ErrTooLarge.Error()):
+		return exitWith(exitUnknown, fmt.Errorf("%w; raise the server's --max-record, and read the key before you write again", err))
 	case errors.Is(err, kvprog.ErrUnknownOutcome):
 		return exitWith(exitUnknown, fmt.Errorf("%w; read the key before you write again", err))
 	case errors.Is(err, context.Canceled):
