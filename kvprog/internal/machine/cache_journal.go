@@ -104,7 +104,7 @@ func (m *Machine) cutJournal() {
 		if len(oldest.replies) > 0 && (j.bytes <= journalPerLive*j.live || allowance <= 0) {
 			break
 		}
-		m.storage.DeletePage(m.usage.Cache.Pages + 1 - uint64(len(j.closed)))
+		m.storage.DeletePage(m.usage.Cache.Pages+1-uint64(len(j.closed)), oldest.bytes)
 		j.closed[0] = nil
 		j.closed = j.closed[1:]
 		j.bytes -= oldest.bytes

@@ -117,4 +117,4 @@ func FuzzLoadCache(f *testing.F) {
 type noPages struct{ Storage }
 
 func (noPages) SavePage(uint64, []byte) {}
-func (noPages) DeletePage(uint64)       {}
+func (noPages) DeletePage(uint64, int)  {}

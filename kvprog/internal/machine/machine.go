@@ -32,7 +32,7 @@ type Storage interface {
 	DeleteSlot(id ClientID, index uint32)
 
 	SavePage(number uint64, events []byte)
-	DeletePage(number uint64)
+	DeletePage(number uint64, bytes int)
 }
 
 // A Place is a [Storage]'s own note of where a key is, or would go, which saves it

@@ -70,7 +70,7 @@ type tables struct {
 	knownBytes int
 	unknown    uint64 // the live keys that are not in known
 
-	freed pebbledb.Garbage // by the batch
+	freed, freedPages pebbledb.Garbage // by the batch: of the keys, and of the cache's journal
 
 	key   []byte
 	value xdr.Encoder
@@ -149,7 +149,10 @@ func (t *tables) SavePage(number uint64, events []byte) {
 	t.set(record.PageKey(t.key[:0], number))
 }
 
-func (t *tables) DeletePage(number uint64) { t.delete(record.PageKey(t.key[:0], number)) }
+func (t *tables) DeletePage(number uint64, bytes int) {
+	t.delete(record.PageKey(t.key[:0], number))
+	t.freedPages.Add(t.key, t.key, uint64(bytes))
+}
 
 func (t *tables) saveCacheHead(head machine.CacheHead) {
 	head.EncodeXDR(t.newValue())
@@ -202,7 +205,6 @@ func (d *Disk) Flush(sync bool) error {
 		t.saveCacheHead(d.machine.CacheHead())
 	}
 	repliesFreed := d.flushed.ReplyBytes - min(usage.ReplyBytes, d.flushed.ReplyBytes)
-	cacheFreed := d.flushed.Cache.Bytes - min(usage.Cache.Bytes, d.flushed.Cache.Bytes)
 	d.flushed = usage
 
 	var next *Snapshot
@@ -213,7 +215,6 @@ func (d *Disk) Flush(sync bool) error {
 		next = d.newSnapshot()
 	}
 	t.db.Reclaim([]byte{record.ClientTag}, []byte{record.ClientTag + 1}, repliesFreed)
-	t.db.Reclaim([]byte{record.PageTag}, []byte{record.PageTag + 1}, cacheFreed)
 	t.trim()
 	d.publish(next)
 	return d.dir.failure.Err()
@@ -242,6 +243,8 @@ func (t *tables) commit(sync bool) error {
 	}
 	t.db.Reclaim(t.freed.First, t.freed.Last, t.freed.Bytes)
 	t.freed = pebbledb.Garbage{}
+	t.db.Reclaim(t.freedPages.First, t.freedPages.Last, t.freedPages.Bytes)
+	t.freedPages = pebbledb.Garbage{}
 	return nil
 }
 

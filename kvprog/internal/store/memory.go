@@ -176,6 +176,6 @@ func (d *memoryData) Delete(_ machine.Place, key string) {
 func (*memoryData) SaveClient(machine.ClientID, machine.Client)     {}
 func (*memoryData) SaveSlot(machine.ClientID, uint32, machine.Slot) {}
 func (*memoryData) SavePage(uint64, []byte)                         {}
-func (*memoryData) DeletePage(uint64)                               {}
+func (*memoryData) DeletePage(uint64, int)                          {}
 func (*memoryData) DeleteClient(machine.ClientID)                   {}
 func (*memoryData) DeleteSlot(machine.ClientID, uint32)             {}
