@@ -213,6 +213,41 @@ func TestExploreIsBounded(t *testing.T) {
 	}
 }
 
+func TestExploreRefusesWhatItCannotSearch(t *testing.T) {
+	t.Parallel()
+	n := newNotebook(t, true)
+	idle := func(context.Context, string) error { return nil }
+	for want, explorers := range map[string][]Explorer{"no call": {{}}, "negative": {{Depth: -1}, {MaxRuns: -1}, {RunTimeout: -1}}} {
+		for _, e := range explorers {
+			if report, err := e.Explore(t.Context(), n.address, idle); report.Complete || !strings.Contains(fmt.Sprint(err), want) {
+				t.Errorf("%+v: got %+v, %v", e, report, err)
+			}
+		}
+	}
+}
+
+func TestASearchThatLeftOutFaultsIsNotComplete(t *testing.T) {
+	t.Parallel()
+	s := search{Explorer: Explorer{Depth: 1, MaxRuns: 100, RunTimeout: patience}, ctx: t.Context(), server: newNotebook(t, true).address}
+	s.queued = map[string]bool{}
+	s.passed = map[string]bool{}
+	s.run = func(_ context.Context, address string) error {
+		if s.report.Runs > 1 {
+			return nil
+		}
+		conn := must(net.Dial("udp", address))
+		defer conn.Close()
+		conn.SetDeadline(time.Now().Add(patience))
+		conn.Write(message(1, 1, nil))
+		_, err := conn.Read(make([]byte, 100))
+		return err
+	}
+	s.extend(candidate{}, &trace{messages: 1}) // a message that the trace had no space for
+	if err := s.explore(); err != nil || s.report.Complete {
+		t.Errorf("got %+v, %v", s.report, err)
+	}
+}
+
 func TestRulesOfATraceTellTransportsApart(t *testing.T) {
 	trace := newTrace()
 	for _, transport := range []oncrpc.Transport{oncrpc.UDP, oncrpc.TCP} {

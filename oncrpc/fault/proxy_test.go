@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
@@ -197,6 +198,11 @@ func TestLimits(t *testing.T) {
 		c.Write([]byte{0x80, 0, 0, 41})
 		expectReset(t, c)
 	})
+	t.Run("empty fragments", func(t *testing.T) {
+		c := newRig(t, Config{MaxRecord: 40}, "drop call prog=99").dial("tcp")
+		c.Write(make([]byte, 16_000*wire.MarkSize))
+		expectReset(t, c)
+	})
 	t.Run("connections", func(t *testing.T) {
 		r := newRig(t, Config{MaxClients: 1})
 		c := r.dial("tcp")
@@ -282,6 +288,18 @@ func TestDamage(t *testing.T) {
 	}
 }
 
+func TestDamageToAMessageWithNoBodySpoilsItsLastWord(t *testing.T) {
+	var p Proxy
+	p.SetRules(nil)
+	whole := message(1, 0, nil)
+	for _, action := range []Action{Truncate, Corrupt} {
+		got := p.damage(bytes.Clone(whole), 0, []Fault{{Action: action}})
+		if bytes.Equal(got, whole) || !bytes.HasPrefix(got, whole[:len(whole)-4]) {
+			t.Errorf("%s gave %x", action, got)
+		}
+	}
+}
+
 func TestBehindOrdersMessagesWithoutAClock(t *testing.T) {
 	onBoth(t, func(t *testing.T, network string) {
 		r := newRig(t, Config{}, "delay call nth=1 behind=3")
@@ -304,6 +322,7 @@ func TestNewRulesLeaveClientsTheirPorts(t *testing.T) {
 		c := r.dial(network)
 		c.send(1, 1)
 		c.expect(1)
+		earlier := r.Totals()
 		for range 2 {
 			r.SetRules(MustParseRules("drop call first=1"))
 			c.send(2, 1)
@@ -315,6 +334,9 @@ func TestNewRulesLeaveClientsTheirPorts(t *testing.T) {
 		}
 		if got, want := r.Totals(), (Totals{5, 3, map[Action]uint64{Drop: 2}}); !reflect.DeepEqual(got, want) {
 			t.Errorf("totals %v, want %v", got, want)
+		}
+		if len(earlier.Faults) != 0 {
+			t.Errorf("earlier totals changed to %v", earlier)
 		}
 	})
 }

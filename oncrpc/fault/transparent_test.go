@@ -288,6 +288,28 @@ func TestWithNoRulesNothingWaitsForTheEndOfARecord(t *testing.T) {
 	}
 }
 
+func TestNewRulesSpareARecordThatIsUnderWay(t *testing.T) {
+	p := newTap(t, Config{})
+	client, server := p.connect(anyPort)
+	record := callRecord(1)
+	carries(t, client, server, record[:10])
+	p.SetRules(MustParseRules("drop call"))
+	carries(t, client, server, record[10:])
+}
+
+func TestNoClientGetsThePortOfAServerThatIsDown(t *testing.T) {
+	down := must(net.ListenPacket("udp", "127.0.0.1:0"))
+	p := must(Listen("127.0.0.1:0", down.LocalAddr().String(), Config{}))
+	defer p.Close()
+	down.Close()
+	f := p.newFlow(oncrpc.Peer{Transport: oncrpc.UDP, Addr: netip.MustParseAddrPort("127.0.0.1:5000")})
+	f.pool = newPool([]uint16{p.server.Port()})
+	if conn, err := f.dialOwnPort(); err == nil {
+		conn.Close()
+		t.Errorf("a socket on %v calls itself", conn.LocalAddr())
+	}
+}
+
 func TestRulesMissCallsFromTheServer(t *testing.T) {
 	client, server := newTap(t, Config{}, "drop call", "drop reply").connect(anyPort)
 	carries(t, server, client, callRecord(1))

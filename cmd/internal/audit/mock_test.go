@@ -25,6 +25,7 @@ type mock struct {
 	work     time.Duration                        // how long an APPEND takes
 	careless bool                                 // a copy of a running call runs too
 	ignores  bool                                 // a copy gets no reply
+	keeps    bool                                 // DELETE fails
 	onCall   func(n int, call *oncrpc.Call) error // sees each call first
 
 	mu      sync.Mutex
@@ -119,7 +120,11 @@ func (m *mock) run(call *oncrpc.Call) []byte {
 		result.Status = kvprog.KV_NOENT
 	case kvprog.KV_DELETE:
 		pair.Key.DecodeXDR(&call.Args)
-		delete(m.values, pair.Key)
+		if m.keeps {
+			result.Status = kvprog.KV_UNAVAILABLE
+		} else {
+			delete(m.values, pair.Key)
+		}
 	case kvprog.KV_PUT:
 		pair.DecodeXDR(&call.Args)
 		result.Entry.Revision = m.values[pair.Key].Revision + 1

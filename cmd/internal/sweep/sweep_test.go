@@ -166,6 +166,18 @@ func TestCallsThatRunOutOfTriesAreCounted(t *testing.T) {
 	}
 }
 
+func TestEachRepeatMeetsOtherFaults(t *testing.T) {
+	t.Parallel()
+	// With one try, the seed alone decides how many calls go unanswered.
+	c := configOf(t, "none", 50, "loss=0.5", "tries=1", "retransmit=200ms")
+	c.Repeats = 3
+	rows, err := Run(t.Context(), c)
+	check(t, err)
+	if rows[0].Unanswered == rows[1].Unanswered && rows[1].Unanswered == rows[2].Unanswered {
+		t.Errorf("\n%v", rows)
+	}
+}
+
 func TestTheClientGetsItsSettings(t *testing.T) {
 	c := configOf(t, "clerk", 1, "retransmit=7ms", "backoff=1.5", "backoff-max=2s", "jitter=0.25", "tries=4", "adaptive=1")
 	got := dialerFor("clerk", grid(c.Axes)[0]).RPC
