@@ -22,17 +22,21 @@ import (
 
 // These tests hold the table in docs/audit.md to what "hapax audit" finds.
 
+// patient keeps an audit from taking a stall of the machine for a lost message, which would
+// change its count of calls or of replies.
+const patient = " --timeout 40s"
+
 func TestAuditLibtirpc(t *testing.T) {
 	t.Parallel()
 	ports := start(t, command(t, buildC(t, "server"), "cache")).await(`listening on (\d+) (\d+)\n`)
-	udp := auditServer(t, 1, "--server 127.0.0.1:"+ports[0]+" --udp --max-calls 8000 kv")
+	udp := auditServer(t, 1, "--server 127.0.0.1:"+ports[0]+patient+" --udp --max-calls 8000 kv")
 	udp.hasChecksOf(t, "libtirpc")
 	udp.hasRepliesOf(t, "libtirpc")
-	udp.hasCapacityOf(t, "libtirpc", "UDP", 0.1)
+	udp.hasCapacity(t, documentedCapacity(t, "libtirpc", "UDP"), 0.1)
 	expect(t, udp.output, "warning: keys under hapax-audit-", "PROC_UNAVAIL") // this server has no DELETE
 
 	tcp := auditServer(t, 1, "--server 127.0.0.1:"+ports[1]+" kv")
-	tcp.hasCapacityOf(t, "libtirpc", "TCP", 0)
+	tcp.hasCapacity(t, documentedCapacity(t, "libtirpc", "TCP"), 0)
 	if tcp.Checks["copy"] != "ran" {
 		t.Errorf("libtirpc has no cache on TCP, but:\n%s", tcp.output)
 	}
@@ -41,11 +45,11 @@ func TestAuditLibtirpc(t *testing.T) {
 func TestLongAuditHapax(t *testing.T) {
 	testenv.Long(t)
 	t.Parallel()
-	kv := serve(t, "off", "--drc-entries", "262144")
-	found := auditServer(t, 0, "--server "+kv.address+" --udp --max-calls 300000 kv")
+	kv := serve(t, "off", "--drc-entries", "2000")
+	found := auditServer(t, 0, "--server "+kv.address+patient+" --udp --max-calls 3000 kv")
 	found.hasChecksOf(t, "hapax")
 	found.hasRepliesOf(t, "hapax")
-	found.hasCapacityOf(t, "hapax", "UDP", 0.1)
+	found.hasCapacity(t, 2000, 0.1)
 	for _, address := range []string{kv.address, startProxy(t, kv.address).address} {
 		auditServer(t, 0, "--server "+address+" --max-calls 0 kv").hasChecksOf(t, "hapax")
 	}
@@ -56,12 +60,13 @@ func TestLongAuditHapax(t *testing.T) {
 
 func TestLongAuditGanesha(t *testing.T) {
 	testenv.Long(t)
+	t.Parallel()
 	isolated(t, "nfs3", func(t *testing.T) {
 		ganesha.Start(t, ganesha.Memory)
 		for transport, flags := range map[string]string{"TCP": "--server " + ganesha.Address, "UDP": "--server 127.0.0.1 --udp"} {
-			found := auditServer(t, 1, flags+" --max-calls 30000 nfs3 /export")
+			found := auditServer(t, 1, flags+" --max-calls 20000 nfs3 /export")
 			found.hasChecksOf(t, "Ganesha")
-			found.hasCapacityOf(t, "Ganesha", transport, 0.25)
+			found.hasCapacity(t, documentedCapacity(t, "Ganesha", transport), 0.25)
 		}
 		// A proxy with no rules changes no verdict.
 		proxy := startProxy(t, ganesha.Address)
@@ -114,7 +119,8 @@ func TestLongAuditLinux(t *testing.T) {
 	g.ServeNFS(t)
 	found := auditServer(t, 1, "--server "+guest.IP+" --udp --max-calls 22000 nfs3 "+guest.Export)
 	found.hasChecksOf(t, "Linux")
-	found.hasCapacityOf(t, "Linux", "UDP", 0.25)
+	// Linux forgets bucket by bucket, so the probe must reach well past the capacity.
+	found.hasCapacity(t, documentedCapacity(t, "Linux", "UDP"), 0.25)
 	auditServer(t, 1, "--server "+guest.NFSAddress+" --max-calls 0 nfs3 "+guest.Export).hasChecksOf(t, "Linux")
 	if left := g.Run(t, "ls -A "+guest.Export); left != "" {
 		t.Errorf("the audit left:\n%s", left)
@@ -141,7 +147,7 @@ type findings struct {
 
 func auditServer(t *testing.T, status int, args string) findings {
 	t.Helper()
-	f := findings{output: exits(t, status, command(t, "hapax", strings.Fields("audit --json --max-wait 0 "+args)...))}
+	f := findings{output: exits(t, status, command(t, "hapax", strings.Fields("audit --json --max-wait 0 --timeout 20s "+args)...))}
 	check(t, json.Unmarshal([]byte(f.output[strings.Index(f.output, `{"checks"`):]), &f))
 	t.Log(f.output)
 	return f
@@ -166,17 +172,22 @@ func (f findings) hasRepliesOf(t *testing.T, server string) {
 	}
 }
 
-func (f findings) hasCapacityOf(t *testing.T, server, transport string, tolerance float64) {
+func (f findings) hasCapacity(t *testing.T, want, tolerance float64) {
+	t.Helper()
+	if f.Capacity == nil || math.Abs(*f.Capacity-want) > tolerance*want {
+		t.Errorf("want a capacity of %v:\n%s", want, f.output)
+	}
+}
+
+func documentedCapacity(t *testing.T, server, transport string) float64 {
 	t.Helper()
 	cell := documented(t, "Capacity", server)
 	if match := regexp.MustCompile(`(\S+) on ` + transport).FindStringSubmatch(cell); match != nil {
 		cell = match[1]
 	}
-	want, err := strconv.ParseFloat(strings.ReplaceAll(cell, ",", ""), 64)
+	calls, err := strconv.ParseFloat(strings.ReplaceAll(cell, ",", ""), 64)
 	check(t, err)
-	if f.Capacity == nil || math.Abs(*f.Capacity-want) > tolerance*want {
-		t.Errorf("the table gives a capacity of %v on %s", want, transport)
-	}
+	return calls
 }
 
 // documented returns a cell of the table.

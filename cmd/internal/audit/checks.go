@@ -51,6 +51,7 @@ const (
 	// A burst is this many copies of a call, sent with no wait for a reply.
 	burstCopies = 3
 	// The check "running" is a race unless the call is slow, so it sends several bursts.
+	minBursts    = 3
 	maxBursts    = 20
 	maxBurstTime = time.Second
 )
@@ -90,7 +91,7 @@ func (a *auditor) judge(ctx context.Context, s *socket, m *marker) (Finding, err
 func (a *auditor) running(ctx context.Context) (Finding, error) {
 	finding := Finding{Verdict: Replayed, Replies: burstCopies}
 	began := time.Now()
-	for range maxBursts {
+	for burst := range maxBursts {
 		c, err := a.target.write(a.freshName())
 		if err != nil {
 			return Finding{}, err
@@ -112,7 +113,7 @@ func (a *auditor) running(ctx context.Context) (Finding, error) {
 				return finding, nil
 			}
 		}
-		if time.Since(began) > maxBurstTime {
+		if burst+1 >= minBursts && time.Since(began) > maxBurstTime {
 			break
 		}
 	}
