@@ -155,9 +155,9 @@ func TestServeCaptureInTshark(t *testing.T) {
 				"executed|KV_GET|log||", "|KV_GET||0|",
 				"refused PROC_UNAVAIL||||", "||||",
 				"refused KV_BADSESSION|KV_SESSION_WRITE|log||7", "|KV_SESSION_WRITE||15|")
-			expectFields(t, r, `kv.entry.value == "x" || kv.status == "KV_BADSESSION" || (kv.value contains "end" && len(kv.value) == 1048576)`, "_ws.col.Info",
-				`KV_GET Reply KV_OK revision=1 value="x"`, "KV_SESSION_WRITE Reply KV_BADSESSION",
-				`[executed] KV_PUT Call key="large" value=0000000000000000...`)
+			expectFields(t, r, `kv.entry.value == "x" || kv.status == "KV_BADSESSION" || (kv.value contains "end" && len(kv.value) == 1048576)`, "frame.comment kv.summary",
+				`|KV_GET Reply KV_OK revision=1 value="x"`, "|KV_SESSION_WRITE Reply KV_BADSESSION",
+				`executed|KV_PUT Call key="large" value=0000000000000000...`)
 			if report := traceOf(t, r.Capture); report.Calls != 6 || report.Replies != 6 || report.Retransmissions != 1 || report.Differing != 0 {
 				t.Errorf("trace reports %+v", report)
 			}
