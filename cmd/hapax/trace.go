@@ -26,7 +26,7 @@ type traceFlags struct {
 	specs               []string
 	specOptions         idl.Options
 	clients, servers    []string
-	from, to            string
+	since, until        string
 	page                string
 	all, messages, json bool
 }
@@ -57,8 +57,8 @@ the reading and prints the report so far.`,
 	flags.StringSliceVar(&f.servers, "server", nil, "only calls to `ADDRESS`")
 	flags.StringSliceVar(&filter.Programs, "program", nil, "only calls to the program of this `NAME` or number")
 	flags.StringSliceVar(&filter.Procedures, "procedure", nil, "only calls to the procedure or operation of this `NAME` or number")
-	flags.StringVar(&f.from, "from", "", "only calls first sent at `TIME` or later: seconds since the first frame, or RFC 3339")
-	flags.StringVar(&f.to, "to", "", "only calls first sent at `TIME` or earlier")
+	flags.StringVar(&f.since, "since", "", "only calls first sent at `TIME` or later: seconds since the first frame, or RFC 3339")
+	flags.StringVar(&f.until, "until", "", "only calls first sent at `TIME` or earlier")
 	flags.StringArrayVar(&f.specs, "spec", nil, "name and decode the programs of `FILE.x` (repeatable)")
 	specVar(flags, &f.specOptions)
 	flags.StringSliceVar(&f.options.Changes, "changes", nil, "the procedure of this `NAME` or number changes something")
@@ -123,8 +123,8 @@ func (f *traceFlags) prepare(cmd *cobra.Command, names []string) (err error) {
 	var errs [4]error
 	filter.Clients, errs[0] = parseTraceAddresses("--client", f.clients)
 	filter.Servers, errs[1] = parseTraceAddresses("--server", f.servers)
-	filter.From, errs[2] = parseTraceMoment("--from", f.from)
-	filter.To, errs[3] = parseTraceMoment("--to", f.to)
+	filter.Since, errs[2] = parseTraceMoment("--since", f.since)
+	filter.Until, errs[3] = parseTraceMoment("--until", f.until)
 	err = errors.Join(errs[:]...)
 	if err != nil || len(f.specs) == 0 {
 		return err

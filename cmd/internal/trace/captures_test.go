@@ -14,6 +14,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"pgregory.net/rapid"
 
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 	"github.com/hapax-rpc/hapax/cmd/internal/tshark"
 	"github.com/hapax-rpc/hapax/internal/testenv"
 )
@@ -32,6 +33,21 @@ func TestCapturesAsPeopleMakeThem(t *testing.T) {
 		"three-clients.pcap": {calls: 88, replies: 82, retransmissions: 16, differing: 5},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, read(t, testdata(t, name), Options{}), want, "") })
+	}
+}
+
+// In kerberos.pcapng, a server without a cache runs an APPEND twice under krb5i, and another under krb5p.
+func TestKerberos(t *testing.T) {
+	spec, err := idl.Load([]string{filepath.Join(testenv.Root(t), "kvprog", "kv.x")}, idl.Options{})
+	testenv.Check(t, err)
+	r := read(t, testdata(t, "kerberos.pcapng"), Options{Spec: spec})
+	expect(t, r, counts{calls: 8, replies: 8, retransmissions: 2, differing: 1}, "")
+	signed, encrypted := r.Retried[0], r.Retried[1]
+	if signed.Verdict != Harmful || string(signed.Arguments[0]) != `{"key":"log","value":"x"}` || encrypted.Verdict != Unjudged {
+		t.Errorf("retried %+v and %+v", signed, encrypted)
+	}
+	if text := shortReport(r); !strings.Contains(text, "KV_NULL RPCSEC_GSS_INIT\n") || strings.Contains(text, "misfit") {
+		t.Errorf("the report is:\n%s", text)
 	}
 }
 

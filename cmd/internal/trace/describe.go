@@ -83,13 +83,6 @@ func (d *describer) request(c *call, r *request) Request {
 	return described
 }
 
-// recall reads the arguments of c again from what was kept of them, if anything.
-func recall(c *call, kept []byte) *request {
-	r := &request{wrapping: c.wrapping}
-	r.readArguments(c.proc, kept, c.cut || len(kept) == 0 || len(kept) == keyedArguments)
-	return r
-}
-
 func (m *Message) describe(proc *procedure, r *response, withValues bool) {
 	m.Status = status(&r.header)
 	m.ProgramStatus = r.Status
@@ -118,8 +111,8 @@ func (r *request) details(withValues bool) Details {
 	for _, name := range r.Names {
 		d.Names = append(d.Names, string(name[:min(len(name), maxName)]))
 	}
-	// RPCSEC_GSS sends its own arguments and results to procedure 0.
-	if spec := r.proc.spec; spec != nil && !r.encrypted() && (spec.Number != 0 || len(r.Operations) == 0) {
+	// RPCSEC_GSS sends arguments of its own to procedure 0.
+	if spec := r.proc.spec; spec != nil && !r.encrypted() && r.control == 0 {
 		d.Arguments, d.Misfit = decode(spec.Args, r.args, r.cut)
 	}
 	return d

@@ -17,7 +17,7 @@ type Filter struct {
 	Clients, Servers []Address
 	Programs         []string // names or numbers
 	Procedures       []string // names or numbers, or names of operations
-	From, To         *Moment
+	Since, Until     *Moment
 
 	hid bool // some message did not pass
 }
@@ -101,8 +101,8 @@ func (f *Filter) passesOrphan(msg *message, began int64) bool {
 func (f *Filter) passesPlace(toServer route, at, began int64) bool {
 	return anyOf(f.Clients, func(a Address) bool { return a.matches(toServer.from) }) &&
 		anyOf(f.Servers, func(a Address) bool { return a.matches(toServer.to) }) &&
-		(f.From == nil || f.From.compare(at, began) >= 0) &&
-		(f.To == nil || f.To.compare(at, began) <= 0)
+		(f.Since == nil || f.Since.compare(at, began) >= 0) &&
+		(f.Until == nil || f.Until.compare(at, began) <= 0)
 }
 
 func anyOf[T any](list []T, matches func(T) bool) bool {

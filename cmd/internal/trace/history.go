@@ -60,6 +60,7 @@ type history struct {
 	settled   answer // the first reply that is no refusal
 	ran       bool   // settled is set
 	ranAgain  bool   // another such reply differs from it
+	refusals  int32
 	verdict   Verdict
 	listed    *Retry
 
@@ -79,6 +80,18 @@ type event struct {
 }
 
 var causes = []Cause{"", CallLost, ReplyLost, Lost, ServerSlow, TimerEarly, ConnectionBroken, CopyRefused, Duplicated}
+
+func newJudgements() Judgements { return Judgements{map[Verdict]int{}, map[Cause]int{}} }
+
+// completeKeys adds the counts of 0, so that a script finds every key.
+func (j Judgements) completeKeys() {
+	for _, verdict := range verdicts {
+		j.Verdicts[verdict] += 0
+	}
+	for _, cause := range causes[1:] {
+		j.Causes[cause] += 0
+	}
+}
 
 func newHistory(c *call, notes *comments) *history {
 	h := &history{events: make([]event, 1, 4)}
@@ -105,6 +118,7 @@ func (h *history) addReply(a *answer, notes *comments) {
 	h.add(event{at: a.at, isReply: true, outcome: a.outcome, dropped: notes.says(a.comment, oncrpc.Dropped)})
 	switch {
 	case a.outcome == wellknown.Refused:
+		h.refusals++
 	case !h.ran:
 		h.ran = true
 		h.settled = *a
@@ -119,10 +133,10 @@ func (h *history) add(e event) {
 	}
 }
 
-// judge brings the verdict and the causes up to date, and the report's counts of them.
-func (h *history) judge(c *call, report *Report) {
+// judge brings the verdict and the causes up to date, and the counts of them.
+func (h *history) judge(c *call, counts *Judgements) {
 	verdict := h.findVerdict(c)
-	recount(report.Verdicts, h.verdict, verdict)
+	recount(counts.Verdicts, h.verdict, verdict)
 	h.verdict = verdict
 
 	usual := max(c.proc.usual.quartile(), c.path.usual.quartile())
@@ -132,14 +146,14 @@ func (h *history) judge(c *call, report *Report) {
 		if e := &h.events[i]; !e.isReply {
 			later--
 			cause = h.findCause(i, c.replies > later, usual)
-			recount(report.Causes, causes[e.cause], cause)
+			recount(counts.Causes, causes[e.cause], cause)
 			e.cause = uint8(slices.Index(causes, cause))
 		}
 	}
 	// Copies that did not fit the events take the cause of the last that did.
 	if unrecorded := int(later) - 1; unrecorded > 0 {
-		adjust(report.Causes, h.unrecordedCause, -h.unrecorded)
-		adjust(report.Causes, cause, unrecorded)
+		adjust(counts.Causes, h.unrecordedCause, -h.unrecorded)
+		adjust(counts.Causes, cause, unrecorded)
 		h.unrecorded = unrecorded
 		h.unrecordedCause = cause
 	}
@@ -166,7 +180,7 @@ func (h *history) findVerdict(c *call) Verdict {
 		return Harmful
 	case h.ranAgain && c.effect == wellknown.Reads:
 		return Reread
-	case h.ranAgain, c.encrypted() && c.effect != wellknown.Reads && h.ran:
+	case h.ranAgain, c.encrypted() && c.effect != wellknown.Reads && h.ran && c.copies-h.refusals > 1:
 		return Unjudged
 	case h.isSuspect(c):
 		return Suspect
@@ -183,7 +197,7 @@ func (h *history) findVerdict(c *call) Verdict {
 // isSuspect finds a second run as the client's side sees it, where the first reply never came.
 func (h *history) isSuspect(c *call) bool {
 	secondCopy := h.next(0, false)
-	return c.effect == wellknown.Changes && !c.slotted && c.replies < c.copies &&
+	return c.effect == wellknown.Changes && c.slot == 0 && c.replies < c.copies &&
 		h.settled.outcome == wellknown.AlreadyDone && secondCopy < len(h.events) && h.settled.at >= h.events[secondCopy].at
 }
 

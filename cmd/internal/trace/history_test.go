@@ -1,8 +1,8 @@
 package trace
 
 import (
+	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -58,6 +58,12 @@ func (s *scene) talkBetween(client, server netip.AddrPort, messages ...[]byte) {
 	}
 }
 
+// counted leaves out the counts of 0.
+func counted[K comparable](counts map[K]int) map[K]int {
+	maps.DeleteFunc(counts, func(_ K, n int) bool { return n == 0 })
+	return counts
+}
+
 func TestVerdicts(t *testing.T) {
 	mkdir, getattr, unknown := nfs3(1, nfsMkdir), nfs3(1, nfsGetattr), callOf(1, "")
 	ok, exists, later := resultOf(1, nfsOK), resultOf(1, nfsExist), resultOf(1, nfsJukebox)
@@ -85,7 +91,8 @@ func TestVerdicts(t *testing.T) {
 		"it failed the first time":   {[][]byte{mkdir, exists, mkdir}, OneReply, ""},
 		"no reply":                   {[][]byte{mkdir, mkdir}, Unanswered, ""},
 		"krb5i":                      {[][]byte{gss(2, 1, 20, 1, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 1, 0, 0), gss(2, 2, 20, 2, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 2, 17, 0)}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"krb5p":                      {[][]byte{gss(3, 1, 4, 11), resultOf(1, 4, 12), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Unjudged, "MKDIR: SUCCESS"},
+		"krb5p":                      {[][]byte{gss(3, 1, 4, 11), resultOf(1, 4, 12), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Unjudged, "MKDIR: encrypted"},
+		"krb5p after a denial":       {[][]byte{gss(3, 1, 4, 11), encode(&wire.Reply{XID: 1, Denied: true, Status: 1, Auth: 14}), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Refusal, ""},
 		"a slot replays":             {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 3), removed4(2, 9, 0)}, Equal, `COMPOUND PUTROOTFH,REMOVE "a": NFS4_OK`},
 		"a slot runs twice":          {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), removed4(2, 5, 2)}, Harmful, ""},
 		"a session is gone":          {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), resultOf(2, 10052, 0, 1, 53, 10052)}, Refusal, ""},
@@ -101,32 +108,16 @@ func TestVerdicts(t *testing.T) {
 			r := read(t, s.pcap(), Options{})
 			want := map[Verdict]int{c.want: 1}
 			delete(want, "")
-			if !reflect.DeepEqual(r.Verdicts, want) || r.Harmful != want[Harmful] || len(r.Retried) != len(want) {
-				t.Fatalf("verdicts %v, %d harmful, %d listed; want %v", r.Verdicts, r.Harmful, len(r.Retried), want)
+			if !maps.Equal(counted(r.Verdicts), want) || r.Harmful != want[Harmful] || len(r.judged()) != len(want) {
+				t.Fatalf("verdicts %v, %d harmful, %d listed; want %v", r.Verdicts, r.Harmful, len(r.judged()), want)
 			}
 			if c.brief != "" {
-				if got := r.Retried[0].brief() + ": " + r.Retried[0].briefReplies(); got != c.brief {
+				if got := r.judged()[0].brief() + ": " + r.judged()[0].briefReplies(); got != c.brief {
 					t.Errorf("got %s, want %s", got, c.brief)
 				}
 			}
 		})
 	}
-}
-
-func TestSlotIsKnownAtAnotherServerButNotThroughAProxy(t *testing.T) {
-	var s scene
-	s.talkBetween(hostA, server, inEnvelope(1, 4))
-	s.talkBetween(hostA6, server6, inEnvelope(2, 4), outOfEnvelope(2, 0, 1))
-	r := read(t, s.pcap(), Options{})
-	expect(t, r, counts{calls: 2, replies: 1, retransmissions: 1}, "")
-	if want := (Slot{"once", "09000000000000000000000000000000", 0, 4}); *r.Retried[0].Slot != want || r.Retried[0].Calls[1].Server != server6 {
-		t.Errorf("listed as %+v", r.Retried[0])
-	}
-
-	s = scene{}
-	s.talkBetween(hostA, hostB, inEnvelope(1, 4))
-	s.talkBetween(hostB, server, inEnvelope(1, 4))
-	expect(t, read(t, s.pcap(), Options{}), counts{calls: 2, unanswered: 2}, "")
 }
 
 func TestCauses(t *testing.T) {
@@ -187,7 +178,7 @@ func expectCauses(t *testing.T, r *Report, want ...Cause) {
 		got = append(got, m.Cause)
 		counts[m.Cause]++
 	}
-	if !slices.Equal(got, want) || r.Retried[0].Cause != want[0] || !reflect.DeepEqual(r.Causes, counts) {
+	if !slices.Equal(got, want) || r.Retried[0].Cause != want[0] || !maps.Equal(counted(r.Causes), counts) {
 		t.Errorf("causes %v, counted as %v; want %v", got, r.Causes, want)
 	}
 }
@@ -203,7 +194,7 @@ func TestEveryRetransmissionHasACause(t *testing.T) {
 	for range 3 * maxEvents {
 		s.talk(replyOf(1, ""))
 	}
-	if r := read(t, s.pcap(), Options{}); r.Causes[TimerEarly] != r.Retransmissions || len(r.Causes) != 1 {
+	if r := read(t, s.pcap(), Options{}); r.Causes[TimerEarly] != r.Retransmissions || len(counted(r.Causes)) != 1 {
 		t.Errorf("once all are answered, the causes are %v", r.Causes)
 	}
 }

@@ -55,9 +55,9 @@ func (r *Report) WriteHTML(w io.Writer, title string) error {
 	}
 	sections := []section{
 		newSection("Clients", "The slowest comes first, by the calls that it did not retry. P50, P90 and P99 are percentiles of latency.", clientTable(r.slowestClients())),
-		newSection("Procedures", "Calls include retransmissions. Failed counts the replies that are no success.", procedureTable(r.Procedures)),
+		newSection("Procedures", "Calls include retries. Failed counts the replies that are no success.", procedureTable(r.Procedures)),
 		newSection("The slowest calls", "Frame numbers are Wireshark's.", slowTable(r.Slowest)),
-		newSection("Retried calls", "The gravest come first. The cause is that of the first retransmission.", retryTable(retried)),
+		newSection("Retried calls", "The gravest come first. The cause is that of the first retry.", retryTable(retried)),
 	}
 	return page.Execute(w, map[string]any{
 		"Title": shorten(terminal.Safe(title), longValue), "Summary": r.summary(), "Alarm": drawn > 0,

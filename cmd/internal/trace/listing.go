@@ -43,13 +43,13 @@ type slow struct {
 }
 
 func (l *listing) addCall(c *call, msg *message, r *request) {
-	if c.proc.spec != nil || c.proc.rules.ReadsArguments() {
-		c.args = l.journal.keep(r.args, maxKeptArgs)
+	if c.proc.spec != nil || c.proc.rules.ReadsArguments() || c.enveloped {
+		c.args = l.journal.keep(r.body, maxKeptArgs)
 	}
 	if c.proc.needsCheck() {
 		l.noteMisfit(c.proc, "arguments", l.firstCopy(c), r.details(true).Misfit)
 	}
-	l.showCall(msg, r, false)
+	l.showCall(c, msg, r)
 }
 
 func (p *procedure) needsCheck() bool { return p.spec != nil && !p.misfit && p.checked < maxChecked }
@@ -102,33 +102,47 @@ func (l *listing) addCopy(c *call, msg *message, r *request) {
 	if retry != nil && l.mayGrow(retry.Calls, false) {
 		retry.Calls = append(retry.Calls, l.message(msg.sighting, msg.route, r.xid))
 	}
-	l.showCall(msg, r, true)
 }
 
-func (l *listing) addReply(c *call, msg *message, r *response, hash uint64, differs bool) {
-	if l.each == nil && c.history == nil && !c.proc.needsCheck() {
+// listAgain gives a new whole its own copy of what is listed of its first part.
+func (l *listing) listAgain(whole *call) {
+	h := whole.history
+	if h.listed == nil || len(l.retried) >= maxListed || l.messages >= maxMessages {
+		h.listed = nil
+		return
+	}
+	retry := *h.listed
+	retry.Calls = slices.Clone(retry.Calls)
+	retry.Replies = slices.Clone(retry.Replies)
+	h.listed = &retry
+	l.messages += len(retry.Calls) + len(retry.Replies)
+	l.retried = append(l.retried, whole)
+}
+
+// checkReply shows a reply, and tries it against the spec, if either is wanted.
+func (l *listing) checkReply(c *call, msg *message, r *response, differs bool) {
+	if l.each == nil && !c.proc.needsCheck() {
 		return
 	}
 	m := l.message(msg.sighting, msg.reverse(), r.header.XID)
 	m.Differs = differs
-	m.hash = hash
-	if l.each != nil || c.proc.needsCheck() {
-		whole := m
-		whole.describe(c.proc, r, true)
-		if c.proc.needsCheck() {
-			l.noteMisfit(c.proc, "results", m, whole.Misfit)
-		}
-		l.showReply(c, whole, time.Duration(msg.at-c.sent.at))
+	m.describe(c.proc, r, true)
+	if c.proc.needsCheck() {
+		l.noteMisfit(c.proc, "results", m, m.Misfit)
 	}
-	if c.history == nil {
-		return
-	}
+	l.showReply(c, m, time.Duration(msg.at-c.sent.at))
+}
+
+func (l *listing) addReply(c *call, msg *message, r *response, hash uint64, differs bool) {
 	retry := l.open(c, func() *request { return recall(c, l.journal.get(c.args)) }, c.replies-1)
 	if retry == nil {
 		return
 	}
 	firstSign := differs && !retry.RepliesDiffer || c.history.verdict == Harmful && retry.Verdict != Harmful
 	if l.mayGrow(retry.Replies, firstSign) {
+		m := l.message(msg.sighting, msg.reverse(), r.header.XID)
+		m.Differs = differs
+		m.hash = hash
 		l.addResponse(&m, c.proc, r)
 		retry.Replies = append(retry.Replies, m)
 	}
@@ -162,8 +176,13 @@ func (l *listing) offerSlow(c *call, latency time.Duration) {
 func (l *listing) fill(report *Report) {
 	slices.SortStableFunc(l.retried, func(a, b *call) int { return cmp.Compare(a.sent.order, b.sent.order) })
 	report.Retried = []*Retry{}
+	report.Reissued = []*Retry{}
 	for _, c := range l.retried {
-		report.Retried = append(report.Retried, c.finishRetry())
+		if c.isWhole {
+			report.Reissued = append(report.Reissued, c.finishRetry())
+		} else {
+			report.Retried = append(report.Retried, c.finishRetry())
+		}
 	}
 	report.Possible = []PossibleRetry{}
 	for _, p := range l.possible {
@@ -179,6 +198,7 @@ func (l *listing) fill(report *Report) {
 
 func (c *call) finishRetry() *Retry {
 	r := c.history.listed
+	r.Partial = c.whole != nil
 	r.Copies = int(c.copies)
 	r.Answers = int(c.replies)
 	r.Verdict = c.history.verdict
@@ -208,13 +228,14 @@ func (l *listing) finishPossible(p possible) PossibleRetry {
 	return r
 }
 
-func (l *listing) showCall(msg *message, r *request, again bool) {
+func (l *listing) showCall(c *call, msg *message, r *request) {
 	if l.each == nil {
 		return
 	}
 	d := r.details(true)
 	line := &Line{
-		Type: "call", Message: l.message(msg.sighting, msg.route, r.xid), Name: &r.proc.Name, Retransmission: again,
+		Type: "call", Message: l.message(msg.sighting, msg.route, r.xid), Name: &r.proc.Name,
+		Retransmission: c.copies > 1, Reissue: c.copies == 1 && c.whole != nil,
 		Operations: d.Operations, Names: d.Names, Slot: d.Slot, Encrypted: d.Encrypted, Arguments: d.Arguments,
 	}
 	line.Misfit = d.Misfit

@@ -22,6 +22,7 @@ type call struct {
 	flow    uint64 // both endpoints and the XID of its first copy
 	content uint64 // what a retry keeps
 	rest    uint64 // the arguments that content leaves out
+	slot    uint64 // what a reissue keeps; 0 if it has no slot
 	sent    sighting
 	args    excerpt
 	xid     uint32
@@ -32,7 +33,7 @@ type call struct {
 	effect  wellknown.Effect
 	tcp     bool
 	cut     bool
-	slotted bool
+	isWhole bool
 	hidden  bool // by the filter
 	differs bool
 	shared  bool   // something besides its one entry in the window refers to it
@@ -41,6 +42,7 @@ type call struct {
 	path    *path
 	history *history // nil until it is retried
 	rival   *call    // an unanswered call whose XID this one took over
+	whole   *call    // nil unless it was reissued, or is a reissue
 }
 
 // An answer is what is remembered of a reply.
@@ -65,12 +67,13 @@ type matcher struct {
 	list     listing
 	report   *Report
 	request  request // the call in hand
+
+	uncounted Judgements // of the parts of wholes
 }
 
 func newMatcher(report *Report, options Options) matcher {
 	options.Spec = cmp.Or(options.Spec, new(idl.Spec))
-	report.Verdicts = map[Verdict]int{}
-	report.Causes = map[Cause]int{}
+	report.Judgements = newJudgements()
 	return matcher{
 		seed:    maphash.MakeSeed(),
 		window:  newWindow(cmp.Or(options.Window, DefaultWindow)),
@@ -79,6 +82,8 @@ func newMatcher(report *Report, options Options) matcher {
 		clients: clients{seed: maphash.MakeSeed(), rows: map[netip.Addr]*tally{}, paths: map[ends]*path{}},
 		list:    listing{each: options.Each, describer: describer{comments: comments{numbers: map[string]comment{}}}},
 		report:  report,
+
+		uncounted: newJudgements(),
 	}
 }
 
@@ -110,25 +115,16 @@ func (m *matcher) add(msg *message) bool {
 	return false
 }
 
-// keys returns the hashes by which a call is known. A call in a slot is the same call
-// whatever its XID, and whichever hosts it goes between.
+// keys returns the hashes by which a call is known.
 func (m *matcher) keys(r *request, on *path, cred wire.Auth) (content, rest uint64) {
-	var key struct {
-		slot             wellknown.Slot
+	type key struct {
 		path, user, args uint64
 		proc             oncrpc.Proc
 		xid              uint32
 	}
-	split := min(len(r.Essence), keyedArguments)
-	key.slot = r.Slot
-	key.proc = r.id
-	key.args = maphash.Bytes(m.seed, r.Essence[:split])
-	if r.Slot.Kind == 0 {
-		key.path = on.hash
-		key.user = maphash.Bytes(m.seed, user(cred))
-		key.xid = r.xid
-	}
-	return maphash.Comparable(m.seed, key), maphash.Bytes(m.seed, r.Essence[split:])
+	split := min(len(r.body), keyedArguments)
+	k := key{on.hash, maphash.Bytes(m.seed, user(cred)), maphash.Bytes(m.seed, r.body[:split]), r.id, r.xid}
+	return maphash.Comparable(m.seed, k), maphash.Bytes(m.seed, r.body[split:])
 }
 
 func (m *matcher) addCall(msg *message, h *wire.Call) {
@@ -145,11 +141,11 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 		return
 	}
 	twin := m.window.byContent.get(content)
-	if !alike(twin) || twin.xid == r.xid && twin.path.server != msg.to { // the next leg of a call through a proxy
+	if !alike(twin) {
 		twin = nil
 	}
 	// A connection that was open all along is more likely another client's than a redial.
-	if twin != nil && (twin.slotted || twin.flow == flow || twin.tcp && msg.tcp && msg.opened > twin.sent.order) {
+	if twin != nil && (twin.flow == flow || twin.tcp && msg.tcp && msg.opened > twin.sent.order) {
 		m.addCopy(twin, msg, on)
 		m.window.remember(flow, twin, msg.at)
 		return
@@ -157,8 +153,8 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 
 	c := m.window.newCall()
 	*c = call{
-		flow: flow, content: content, rest: rest, sent: msg.sighting, xid: r.xid, copies: 1, port: msg.from.Port(),
-		wrapping: r.wrapping, effect: r.Effect, tcp: msg.tcp, cut: msg.cut, slotted: r.Slot.Kind != 0, proc: r.proc, path: on,
+		flow: flow, content: content, rest: rest, slot: m.slotKey(r), sent: msg.sighting, xid: r.xid, copies: 1,
+		port: msg.from.Port(), wrapping: r.wrapping, effect: r.Effect, tcp: msg.tcp, cut: msg.cut, proc: r.proc, path: on,
 	}
 	if previous != nil && previous.replies == 0 {
 		c.rival, previous.rival = previous, nil
@@ -168,8 +164,13 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 		twin.shared = true
 		c.shared = true
 	}
+	earlier := m.reissued(c)
 	m.window.remember(flow, c, msg.at)
-	c.hidden = !m.filter.passesCall(msg, r, m.list.began)
+	if earlier != nil {
+		c.hidden = earlier.hidden
+	} else {
+		c.hidden = !m.filter.passesCall(msg, r, m.list.began)
+	}
 	if c.hidden {
 		return
 	}
@@ -177,7 +178,10 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 	m.report.Unanswered++
 	c.proc.addCall()
 	m.clients.row(on).addCall()
-	m.timeline.at(msg.at).calls++
+	m.timeline.at(msg.at) // which begins with the first call
+	if earlier != nil {
+		m.addReissue(earlier, c, msg)
+	}
 	m.list.addCall(c, msg, r)
 	if twin != nil {
 		m.list.addPossible(twin, c, r)
@@ -185,9 +189,9 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 }
 
 func (m *matcher) addCopy(c *call, msg *message, on *path) {
-	c.copies++
 	c.shared = true
 	if c.hidden {
+		c.copies++
 		return
 	}
 	m.report.Calls++
@@ -195,9 +199,27 @@ func (m *matcher) addCopy(c *call, msg *message, on *path) {
 	c.proc.addCopy()
 	m.clients.row(on).addCopy()
 	m.timeline.at(msg.at).retries++
+	m.noteCopy(c, msg)
+	if c.whole != nil {
+		m.noteCopy(c.whole, msg)
+	}
+	m.list.showCall(c, msg, &m.request)
+}
+
+// noteCopy adds a copy to the history and the listing of c.
+func (m *matcher) noteCopy(c *call, msg *message) {
+	c.copies++
 	m.historyOf(c).addCopy(msg, &m.list.comments)
-	c.history.judge(c, m.report)
+	m.judge(c)
 	m.list.addCopy(c, msg, &m.request)
+}
+
+func (m *matcher) judge(c *call) {
+	if c.whole != nil {
+		c.history.judge(c, &m.uncounted)
+	} else {
+		c.history.judge(c, &m.report.Judgements)
+	}
 }
 
 func (m *matcher) historyOf(c *call) *history {
@@ -221,8 +243,12 @@ func (m *matcher) addReply(msg *message, h *wire.Reply, plausible bool) bool {
 		m.report.Replies++
 		m.report.Orphans++
 		m.list.showOrphan(msg, h)
-	case c != nil && c.hidden:
+	case c != nil && c.hidden: // it still shows the usual latency, so that a filter changes no cause
+		if c.replies == 0 {
+			c.reply.at = msg.at
+		}
 		c.replies++
+		c.noteUsual()
 	case c != nil:
 		m.addAnswer(c, msg, h)
 	}
@@ -240,28 +266,46 @@ func (m *matcher) addAnswer(c *call, msg *message, h *wire.Reply) {
 	}
 	if c.replies == 0 {
 		a.kept = m.list.journal.keep(msg.bytes, maxDecoded)
-		c.reply = a
 		m.addLatency(c, max(0, time.Duration(msg.at-c.sent.at)))
 	}
-	differs := c.reply.differsFrom(&a)
-	if differs {
-		m.historyOf(c)
-	}
-	if differs && !c.differs {
-		c.differs = true
+	differed := c.differs
+	differs := m.noteReply(c, msg, &r, &a)
+	if differs && !differed {
 		m.report.Differing++
 	}
-	c.replies++
-	if c.history != nil {
-		c.history.addReply(&a, &m.list.comments)
-		c.history.judge(c, m.report)
+	if c.whole != nil {
+		m.noteReply(c.whole, msg, &r, &a)
 	}
-	if c.replies == c.copies { // nothing went missing, so this is how long the server takes
+	c.noteUsual()
+	m.list.checkReply(c, msg, &r, differs)
+}
+
+// noteUsual takes the latency of c for how long the server takes, if nothing went missing.
+func (c *call) noteUsual() {
+	if c.replies == c.copies {
 		latency := time.Duration(c.reply.at - c.sent.at)
 		c.proc.usual.add(latency)
 		c.path.usual.add(latency)
 	}
-	m.list.addReply(c, msg, &r, hash, differs)
+}
+
+// noteReply adds a reply to c, and reports whether it differs from the first.
+func (m *matcher) noteReply(c *call, msg *message, r *response, a *answer) (differs bool) {
+	if c.replies == 0 {
+		c.reply = *a
+	}
+	differs = c.reply.differsFrom(a)
+	if differs {
+		m.historyOf(c)
+		c.differs = true
+	}
+	c.replies++
+	if c.history != nil {
+		c.history.addReply(a, &m.list.comments)
+		m.judge(c)
+		m.list.addReply(c, msg, r, a.hash, differs)
+	}
+	return differs
 }
 
 func (m *matcher) addLatency(c *call, latency time.Duration) {
@@ -292,5 +336,6 @@ func (m *matcher) fill(report *Report) {
 	report.timeline = m.timeline
 	report.began = m.list.began
 	report.filtered = m.filter.hid
+	report.completeKeys()
 	m.list.fill(report)
 }

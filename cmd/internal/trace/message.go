@@ -71,20 +71,19 @@ func gssService(cred wire.Auth) uint8 {
 	return cred.Body[15]
 }
 
-// gssControl names a call that manages a context, and returns "" for any other.
-func gssControl(cred wire.Auth) string {
+// gssControls names the calls that manage a context.
+var gssControls = [...]string{1: "RPCSEC_GSS_INIT", "RPCSEC_GSS_CONTINUE_INIT", "RPCSEC_GSS_DESTROY"}
+
+// gssControl returns the place of a call in gssControls, or 0.
+func gssControl(cred wire.Auth) uint8 {
 	if cred.Flavor != rpcsecGSS || len(cred.Body) < 8 {
-		return ""
+		return 0
 	}
-	switch binary.BigEndian.Uint32(cred.Body[4:]) {
-	case 1:
-		return "RPCSEC_GSS_INIT"
-	case 2:
-		return "RPCSEC_GSS_CONTINUE_INIT"
-	case 3:
-		return "RPCSEC_GSS_DESTROY"
+	control := binary.BigEndian.Uint32(cred.Body[4:])
+	if control >= uint32(len(gssControls)) {
+		return 0
 	}
-	return ""
+	return uint8(control)
 }
 
 // unwrap returns the arguments or results in body, or nil if they are

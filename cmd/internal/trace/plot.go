@@ -65,7 +65,7 @@ func shortTime(microseconds float64) string {
 }
 
 func (r *Report) plotRetries() template.HTML {
-	if r.Retransmissions == 0 {
+	if r.Retransmissions+r.Reissues == 0 {
 		return ""
 	}
 	bars := &plotter.Histogram{FillColor: plotBlue}
@@ -82,7 +82,7 @@ func (r *Report) plotRetries() template.HTML {
 	top := 1.15 * float64(most)
 	var harmful plotter.XYs
 	marked := map[int]bool{} // one mark a period
-	for _, retry := range r.Retried {
+	for _, retry := range r.judged() {
 		at := retry.Calls[min(1, len(retry.Calls)-1)].Time
 		i := int((at - r.seconds(0)) / r.timeline.length.Seconds())
 		if retry.Verdict == Harmful && !marked[i] {

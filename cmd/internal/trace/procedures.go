@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
@@ -45,7 +46,7 @@ func (t *procedures) get(id oncrpc.Proc) *procedure {
 		p = t.lookUp(id)
 		t.rows[id] = p
 	case t.other == nil:
-		t.other = &procedure{Name: Name{ProgramName: othersName}, rules: wellknown.Lookup(0, 0, 1)}
+		t.other = &procedure{Name: Name{ProgramName: othersName}, rules: wellknown.NoRules}
 		fallthrough
 	default:
 		p = t.other
@@ -74,7 +75,9 @@ func (t *procedures) lookUp(id oncrpc.Proc) *procedure {
 	return p
 }
 
+// useSpec drops the well-known rules of a procedure that the spec calls something else: its number is borrowed.
 func (p *procedure) useSpec(program *idl.Program) {
+	usual := p.ProcedureName
 	p.ProgramName = program.Name
 	for _, version := range program.Versions {
 		for _, defined := range version.Procedures {
@@ -83,6 +86,9 @@ func (p *procedure) useSpec(program *idl.Program) {
 				p.spec = defined
 			}
 		}
+	}
+	if p.Procedure != 0 && !strings.HasSuffix(strings.ToUpper(p.ProcedureName), usual) {
+		p.rules = wellknown.NoRules
 	}
 }
 

@@ -1,9 +1,12 @@
 package trace
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"net/netip"
+	"slices"
 
+	"github.com/hapax-rpc/hapax/cmd/internal/idl"
 	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
 )
 
@@ -17,22 +20,29 @@ type Report struct {
 	Orphans         int `json:"orphans"`         // replies with no call
 	Gaps            int `json:"gaps"`            // holes in RPC streams
 	Harmful         int `json:"harmful"`         // distinct calls that change something, ran again, and answered differently
+	Reissues        int `json:"reissues"`        // calls that are new to RPC, but have the slot of an earlier one
 	Echoes          int `json:"echoes"`          // packets that were seen again on another interface
 
-	Verdicts map[Verdict]int `json:"verdicts"` // of distinct calls
-	Causes   map[Cause]int   `json:"causes"`   // of retransmissions
+	Judgements
 
 	Frames     int             `json:"frames"`
 	Procedures []Row           `json:"procedures"`
 	Clients    []Client        `json:"clients"`
 	Slowest    []SlowCall      `json:"slowest"`
 	Retried    []*Retry        `json:"retried"`
+	Reissued   []*Retry        `json:"reissued"` // each with the messages of all its reissues
 	Possible   []PossibleRetry `json:"possible_retries"`
 	Warnings   []string        `json:"warnings"`
 
 	timeline timeline
 	began    int64
 	filtered bool
+}
+
+// Judgements count the verdicts and the causes. Here a call and its reissues are one call.
+type Judgements struct {
+	Verdicts map[Verdict]int `json:"verdicts"` // of distinct calls
+	Causes   map[Cause]int   `json:"causes"`   // of retransmissions and reissues
 }
 
 // A Name says which procedure is meant. The texts are empty where unknown.
@@ -61,6 +71,7 @@ type Client struct {
 type Numbers struct {
 	Calls           int      `json:"calls"`
 	Retransmissions int      `json:"retransmissions"`
+	Reissues        int      `json:"reissues"`
 	Unanswered      int      `json:"unanswered"`
 	Latency         *Latency `json:"latency_us,omitempty"`
 	Unretried       *Latency `json:"unretried_latency_us,omitempty"` // of calls answered before any retry
@@ -86,10 +97,27 @@ type Request struct {
 type Details struct {
 	Arguments  []json.RawMessage `json:"arguments,omitempty"`
 	Operations []string          `json:"operations,omitempty"`
-	Names      []string          `json:"names,omitempty"` // of files, or keys
+	Names      Names             `json:"names,omitempty"`
 	Slot       *Slot             `json:"slot,omitempty"`
 	Encrypted  bool              `json:"encrypted,omitempty"`
 	Misfit     string            `json:"misfit,omitempty"` // where the arguments do not fit the spec
+}
+
+// Names are those of files, or keys. They may hold any bytes.
+type Names []string
+
+var nameType = &idl.Type{Kind: idl.String, Len: idl.Value{N: maxName}}
+
+// MarshalJSON writes each name as a decoded string is written, which loses no byte and steers no terminal.
+func (names Names) MarshalJSON() ([]byte, error) {
+	var values []json.RawMessage
+	for _, name := range names {
+		padding := make([]byte, -len(name)&3)
+		encoded := slices.Concat(binary.BigEndian.AppendUint32(nil, uint32(len(name))), []byte(name), padding)
+		value, _, _ := decodeValues([]*idl.Type{nameType}, encoded)
+		values = append(values, value...)
+	}
+	return json.Marshal(values)
 }
 
 // A Slot is the identity that a session or a clerk gives to a call.
@@ -113,7 +141,8 @@ type SlowCall struct {
 type Retry struct {
 	Request
 	Verdict       Verdict   `json:"verdict"`
-	Cause         Cause     `json:"cause"` // of the first retransmission
+	Cause         Cause     `json:"cause"`             // of the first retry
+	Partial       bool      `json:"partial,omitempty"` // an entry of Reissued has these messages and more
 	Copies        int       `json:"copies"`
 	Answers       int       `json:"answers"`
 	RepliesDiffer bool      `json:"replies_differ"`
@@ -140,7 +169,7 @@ type Message struct {
 	Server        netip.AddrPort  `json:"server"`
 	XID           uint32          `json:"xid"`
 	Comment       string          `json:"comment,omitempty"` // the packet's, in a pcapng file
-	Cause         Cause           `json:"cause,omitempty"`   // of a retransmission
+	Cause         Cause           `json:"cause,omitempty"`   // of a retry
 	Status        string          `json:"status,omitempty"`  // RPC's
 	ProgramStatus string          `json:"program_status,omitempty"`
 	Result        json.RawMessage `json:"result,omitempty"`
@@ -159,10 +188,11 @@ type Line struct {
 	*Name                            // nil in a reply with no call
 	Arguments      []json.RawMessage `json:"arguments,omitempty"`
 	Operations     []string          `json:"operations,omitempty"`
-	Names          []string          `json:"names,omitempty"`
+	Names          Names             `json:"names,omitempty"`
 	Slot           *Slot             `json:"slot,omitempty"`
 	Encrypted      bool              `json:"encrypted,omitempty"`
 	Retransmission bool              `json:"retransmission,omitempty"`
+	Reissue        bool              `json:"reissue,omitempty"`
 	CallFrame      int               `json:"call_frame,omitempty"` // of the first copy of a reply's call
 	Latency        *int64            `json:"latency_us,omitempty"` // of a reply, since that copy
 }

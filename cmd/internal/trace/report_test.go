@@ -2,14 +2,18 @@ package trace
 
 import (
 	"bytes"
+	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/browsertest"
 	"github.com/hapax-rpc/hapax/cmd/internal/idl"
+	"github.com/hapax-rpc/hapax/cmd/internal/terminal"
 	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
@@ -22,7 +26,7 @@ func shortReport(r *Report) string {
 func TestSoundSlowAndLossyClients(t *testing.T) {
 	r := read(t, testdata(t, "three-clients.pcap"), Options{})
 	text := shortReport(r)
-	for _, want := range []string{"Slowest client: 10.9.2.2,", "Most retransmissions: 10.9.3.2,", `MKDIR "c3-3"  server slow  NFS3_OK, then NFS3ERR_EXIST`, "5 NFS3ERR_EXIST"} {
+	for _, want := range []string{"Slowest client: 10.9.2.2,", "Most retries: 10.9.3.2,", `MKDIR "c3-3"  server slow  NFS3_OK, then NFS3ERR_EXIST`, "5 NFS3ERR_EXIST"} {
 		if !strings.HasPrefix(text, "HARMFUL: 5 calls") || !strings.Contains(text, want) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}
@@ -73,9 +77,9 @@ func TestFilters(t *testing.T) {
 		"both":      {Filter{Servers: addresses(":2049"), Programs: []string{"0x20001234"}}, one},
 		"name":      {Filter{Programs: []string{"NFS"}, Procedures: []string{"mkdir"}}, mkdir},
 		"operation": {Filter{Procedures: []string{"REMOVE", "3"}}, two},
-		"from":      {Filter{From: moment("2ms")}, two},
-		"to":        {Filter{To: moment("0.001")}, mkdir},
-		"clock":     {Filter{From: moment("2001-09-09T01:46:40.003Z")}, one},
+		"since":     {Filter{Since: moment("2ms")}, two},
+		"until":     {Filter{Until: moment("0.001")}, mkdir},
+		"clock":     {Filter{Since: moment("2001-09-09T01:46:40.003Z")}, one},
 	} {
 		t.Run(name, func(t *testing.T) {
 			list, r := lines(t, Options{Filter: c.filter}, File{Reader: bytes.NewReader(s.pcap())})
@@ -84,6 +88,16 @@ func TestFilters(t *testing.T) {
 				t.Errorf("%d lines", len(list))
 			}
 		})
+	}
+}
+
+func TestFilterChangesNoCause(t *testing.T) {
+	lossy, err := ParseAddress("10.9.3.2")
+	testenv.Check(t, err)
+	file := testdata(t, "three-clients.pcap")
+	got, want := read(t, file, Options{Filter: Filter{Clients: []Address{lossy}}}), read(t, file, Options{})
+	if !maps.Equal(got.Causes, want.Causes) {
+		t.Errorf("causes %v, and without the filter %v", got.Causes, want.Causes)
 	}
 }
 
@@ -102,6 +116,43 @@ func TestMisfits(t *testing.T) {
 		list, r := lines(t, Options{Spec: spec}, File{Reader: bytes.NewReader(s.pcap())})
 		if line := list[len(list)-1].String(); len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], want) || !strings.Contains(line, "do not fit") {
 			t.Errorf("warnings %q and the line %q; want %q", r.Warnings, line, want)
+		}
+	}
+}
+
+func TestSpecOverridesAWellKnownNumber(t *testing.T) {
+	var s scene
+	s.talk(nfs3(1, nfsGetattr), resultOf(1, 1), nfs3(1, nfsGetattr), resultOf(1, 2))
+	for procedure, want := range map[string]Verdict{"DEBIT": Unjudged, "NFSPROC3_GETATTR": Reread} {
+		text := "program P { version V { int " + procedure + "(int, int, int, int) = 1; } = 3; } = 100003;"
+		spec, err := idl.Parse("t.x", []byte(text), idl.Options{})
+		testenv.Check(t, err)
+		r := read(t, s.pcap(), Options{Spec: spec})
+		if failed := len(r.Procedures[0].Failures) > 0; r.Retried[0].Verdict != want || failed != (want == Reread) {
+			t.Errorf("%s is %s, with the failures %v", procedure, r.Retried[0].Verdict, r.Procedures[0].Failures)
+		}
+	}
+}
+
+func TestNamesStayText(t *testing.T) {
+	for name, want := range map[string]string{
+		"a  é":      `"a  é"`,
+		"\x1b[2J":   `{"hex":"1b5b324a"}`,
+		"\u009b2J":  `{"hex":"c29b324a"}`,
+		"caf\xe9":   `{"hex":"636166e9"}`,
+		"\u202egnp": `"\u202egnp"`,
+	} {
+		var s scene
+		call := slices.Concat(callTo(1, 100003, 3, nfsMkdir, 0, uint32(len(name))), []byte(name), make([]byte, -len(name)&3))
+		s.talk(call, resultOf(1, nfsOK), call, resultOf(1, nfsExist))
+		list, r := lines(t, Options{}, File{Reader: bytes.NewReader(s.pcap())})
+		object, err := json.Marshal(r)
+		testenv.Check(t, err)
+		var all strings.Builder
+		r.WriteText(&all, true)
+		text := all.String() + shortReport(r) + list[0].String() + string(object)
+		if !strings.Contains(text, `"names":[`+want+"]") || terminal.SafeLines(text) != text {
+			t.Errorf("want %s, and nothing that steers a terminal, in %q", want, text)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 // A wrapping is what stands between a message and its arguments or results.
 type wrapping struct {
 	service   uint8 // of RPCSEC_GSS
+	control   uint8 // the place in gssControls of a call that manages a context, or 0
 	enveloped bool  // by package once
 }
 
@@ -22,35 +23,47 @@ type request struct {
 	xid  uint32
 	id   oncrpc.Proc
 	proc *procedure
+	body []byte // the arguments, still in their envelope
 	args []byte
 	cut  bool
 }
 
 // read overwrites r, and uses its memory again.
 func (r *request) read(h *wire.Call, cut bool, procs *procedures) {
-	service := gssService(h.Cred)
-	outer := oncrpc.Proc{Program: h.Program, Version: h.Version, Procedure: h.Procedure}
-	id, args, slot, enveloped := wellknown.OpenCall(outer, unwrap(h.Args, service))
-	r.wrapping = wrapping{service, enveloped}
 	r.xid = h.XID
-	r.id = id
-	r.readArguments(procs.get(id), args, cut)
-	if enveloped {
-		r.Slot = slot
-		r.Essence = args
-	}
-	if control := gssControl(h.Cred); control != "" {
-		r.Operations = append(r.Operations, control)
-	}
+	r.cut = cut
+	r.service = gssService(h.Cred)
+	r.control = gssControl(h.Cred)
+	r.body = unwrap(h.Args, r.service)
+	var slot wellknown.Slot
+	r.id, r.args, slot, r.enveloped = wellknown.OpenCall(oncrpc.Proc{Program: h.Program, Version: h.Version, Procedure: h.Procedure}, r.body)
+	r.readArguments(procs.get(r.id), slot)
 }
 
-func (r *request) readArguments(proc *procedure, args []byte, cut bool) {
+// recall reads the body of c again from what was kept of it, if anything.
+func recall(c *call, kept []byte) *request {
+	r := &request{wrapping: c.wrapping, body: kept, args: kept, cut: c.cut || len(kept) == 0 || len(kept) == keyedArguments}
+	var slot wellknown.Slot
+	if c.enveloped {
+		_, r.args, slot, _ = wellknown.OpenCall(envelope.Proc(envelope.ONCE_CALL), kept)
+	}
+	r.readArguments(c.proc, slot)
+	return r
+}
+
+// readArguments takes the slot of the envelope, which is none if there is no envelope.
+func (r *request) readArguments(proc *procedure, slot wellknown.Slot) {
 	r.proc = proc
-	r.args = args
-	r.cut = cut
-	proc.rules.ReadCall(args, &r.Call)
+	proc.rules.ReadCall(r.args, &r.Call)
 	if proc.declared != 0 {
 		r.Effect = proc.declared
+	}
+	if r.enveloped {
+		r.Slot = slot
+		r.Essence = r.args
+	}
+	if r.control != 0 {
+		r.Operations = append(r.Operations, gssControls[r.control])
 	}
 }
 

@@ -19,9 +19,9 @@ const (
 
 // A tally gathers the numbers of one row of a table.
 type tally struct {
-	calls, retransmissions, unanswered int
-	sentOnce, sentAgain                latencies // before the first reply
-	slowest                            time.Duration
+	calls, retransmissions, reissues, unanswered int
+	sentOnce, sentAgain                          latencies // before the first reply
+	slowest                                      time.Duration
 }
 
 func (t *tally) addCall() {
@@ -46,7 +46,7 @@ func (t *tally) addLatency(latency time.Duration, copies int32) {
 
 // numbers overwrites h, which all rows use in turn.
 func (t *tally) numbers(h *hdrhistogram.Histogram) Numbers {
-	n := Numbers{Calls: t.calls, Retransmissions: t.retransmissions, Unanswered: t.unanswered}
+	n := Numbers{Calls: t.calls, Retransmissions: t.retransmissions, Reissues: t.reissues, Unanswered: t.unanswered}
 	h.Reset()
 	t.sentOnce.addTo(h)
 	n.Unretried = percentiles(h, min(h.Max(), t.slowest.Microseconds()))

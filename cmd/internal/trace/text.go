@@ -36,7 +36,7 @@ func (r *Report) WriteText(w io.Writer, all bool) error {
 	if !all {
 		retried = first(retried, shortRetries)
 		procedures = pick(procedures, shortProcedures, func(a, b Row) int {
-			return cmp.Or(cmp.Compare(b.Retransmissions, a.Retransmissions), cmp.Compare(b.Calls, a.Calls))
+			return cmp.Or(cmp.Compare(b.retries(), a.retries()), cmp.Compare(b.Calls, a.Calls))
 		})
 		clients = withMostRetried(clients, shortClients)
 		slowest = first(slowest, shortSlowest)
@@ -49,11 +49,36 @@ func (r *Report) WriteText(w io.Writer, all bool) error {
 		r.writeRetries(out)
 	}
 	fmt.Fprintf(out, "\n%s\n", r.totals())
-	if !all && len(r.Retried)+len(r.Possible)+len(r.Procedures)-len(procedures)+len(r.Clients)-len(clients) > 0 {
-		fmt.Fprintf(out, "--all lists %s, %s and %s in full.\n",
-			count(len(r.Retried)+len(r.Possible), "retried call"), count(len(r.Procedures), "procedure"), count(len(r.Clients), "client"))
+	if more := r.leftOut(len(procedures), len(clients)); !all && more != nil {
+		fmt.Fprintf(out, "--all shows %s.\n", strings.Join(more, ", and "))
 	}
 	return out.Flush()
+}
+
+// leftOut says what a short report with so many rows lacks.
+func (r *Report) leftOut(procedures, clients int) (more []string) {
+	if n := len(r.judged()) + len(r.doubtful()); n > 0 {
+		more = append(more, "the messages of "+count(n, "retried call"))
+	}
+	if len(r.Procedures) > procedures {
+		more = append(more, "all "+count(len(r.Procedures), "procedure"))
+	}
+	if len(r.Clients) > clients {
+		more = append(more, "all "+count(len(r.Clients), "client"))
+	}
+	return more
+}
+
+// judged returns the retried calls that the verdicts count, in the order of the capture.
+func (r *Report) judged() []*Retry {
+	list := slices.DeleteFunc(slices.Concat(r.Retried, r.Reissued), func(retry *Retry) bool { return retry.Partial })
+	slices.SortStableFunc(list, func(a, b *Retry) int { return cmp.Compare(a.Calls[0].order, b.Calls[0].order) })
+	return list
+}
+
+// doubtful returns the possible retries that no slot has shown to be reissues.
+func (r *Report) doubtful() []PossibleRetry {
+	return slices.DeleteFunc(slices.Clone(r.Possible), func(p PossibleRetry) bool { return p.Slot != nil })
 }
 
 func first[T any](list []T, n int) []T { return list[:min(len(list), n)] }
@@ -67,7 +92,7 @@ func pick(rows []Row, n int, compare func(a, b Row) int) []Row {
 }
 
 func (r *Report) gravest() []*Retry {
-	return slices.SortedStableFunc(slices.Values(r.Retried), func(a, b *Retry) int {
+	return slices.SortedStableFunc(slices.Values(r.judged()), func(a, b *Retry) int {
 		return cmp.Compare(slices.Index(verdicts, a.Verdict), slices.Index(verdicts, b.Verdict))
 	})
 }
@@ -79,7 +104,7 @@ func (r *Report) slowestClients() []Client {
 }
 
 func mostRetried(clients []Client) Client {
-	return slices.MaxFunc(clients, func(a, b Client) int { return cmp.Compare(a.Retransmissions, b.Retransmissions) })
+	return slices.MaxFunc(clients, func(a, b Client) int { return cmp.Compare(a.retries(), b.retries()) })
 }
 
 // withMostRetried returns the first n clients, with the one that retried most in the last place if need be.
@@ -120,10 +145,12 @@ func retryTable(retried []*Retry) table {
 	return t
 }
 
-var numberHeadings = []string{"CALLS", "RETRANS", "UNANSWERED", "P50", "P90", "P99", "MAX"}
+var numberHeadings = []string{"CALLS", "RETRIES", "UNANSWERED", "P50", "P90", "P99", "MAX"}
+
+func (n Numbers) retries() int { return n.Retransmissions + n.Reissues }
 
 func (n Numbers) cells() []string {
-	cells := []string{fmt.Sprint(n.Calls), fmt.Sprint(n.Retransmissions), fmt.Sprint(n.Unanswered)}
+	cells := []string{fmt.Sprint(n.Calls), fmt.Sprint(n.retries()), fmt.Sprint(n.Unanswered)}
 	if l := n.Latency; l != nil {
 		return append(cells, micros(l.P50), micros(l.P90), micros(l.P99), micros(l.Max))
 	}
@@ -188,7 +215,7 @@ func (r *Report) writeRetries(out io.Writer) {
 			fmt.Fprintf(out, "  and %d more\n", more)
 		}
 	}
-	for _, p := range r.Possible {
+	for _, p := range r.doubtful() {
 		fmt.Fprintf(out, "\n%s: possible retry from another port, not counted\n", p.Request)
 		writeMessages(out, p.Request, p.Calls, p.Replies)
 	}

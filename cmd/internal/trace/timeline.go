@@ -12,8 +12,8 @@ type timeline struct {
 }
 
 type period struct {
-	calls, retries, answered int
-	total, slowest           time.Duration
+	retries, answered int
+	total, slowest    time.Duration
 }
 
 // at returns the period of a time. Times before the first call fall in the first.
@@ -37,7 +37,6 @@ func (t *timeline) halve() {
 	joined := make([]period, (len(t.periods)+1)/2, maxPeriods)
 	for i, p := range t.periods {
 		into := &joined[i/2]
-		into.calls += p.calls
 		into.retries += p.retries
 		into.answered += p.answered
 		into.total += p.total

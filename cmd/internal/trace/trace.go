@@ -8,6 +8,7 @@
 //  3. On TCP, stream.go orders segments and records.go cuts them into messages.
 //  4. request.go reads a message, through RPCSEC_GSS and the envelope of package once.
 //  5. matcher.go pairs it with the other messages of its call, and tally.go counts it.
+//     reissue.go joins the calls that have one slot.
 //  6. If the call was retried, history.go judges it and listing.go notes its details.
 package trace
 

@@ -8,9 +8,9 @@ const DefaultWindow = 250_000
 // A window remembers the latest calls. A quarter as many again are kept for
 // longer if they are unanswered, since those are the likeliest to be retried.
 type window struct {
-	byFlow, byContent index
-	recent, waiting   ring
-	spare             *call // forgotten, and free to be used again
+	byFlow, byContent, bySlot index
+	recent, waiting           ring
+	spare                     *call // forgotten, and free to be used again
 
 	forgot   bool
 	shortest time.Duration // the least age at which a call was forgotten
@@ -62,6 +62,9 @@ func (w *window) remember(flow uint64, c *call, now int64) {
 	if old := out.call; old != nil {
 		w.byFlow.remove(out.key, old)
 		w.byContent.remove(old.content, old)
+		if old.slot != 0 {
+			w.bySlot.remove(old.slot, old)
+		}
 		if !old.shared {
 			w.spare = old
 		}
@@ -71,4 +74,7 @@ func (w *window) remember(flow uint64, c *call, now int64) {
 	}
 	w.byFlow.put(flow, c)
 	w.byContent.put(c.content, c)
+	if c.slot != 0 {
+		w.bySlot.put(c.slot, c)
+	}
 }

@@ -33,29 +33,31 @@ func (r *Report) summary() []string {
 	say(unknown, "CANNOT JUDGE: %s ran again and answered differently. Say what the procedure does with --changes or --reads.")
 	say(encrypted, "CANNOT JUDGE: %s may have run twice, but the replies are encrypted.")
 	switch {
-	case len(r.Verdicts) == 0:
+	case r.Retransmissions+r.Reissues+r.Differing == 0:
 		sentences = append(sentences, "No retry was seen.")
 	case len(sentences) == 0 && r.Verdicts[Equal] > 0:
 		sentences = append(sentences, "No harmful retry was seen. Equal replies prove nothing: a second run may answer the same.")
 	case len(sentences) == 0:
 		sentences = append(sentences, "No harmful retry was seen.")
 	}
-	say(len(r.Possible), "Not counted: %s like an earlier one from another port, perhaps another client's.")
+	say(len(r.doubtful()), "Not counted: %s like an earlier one from another port, perhaps another client's.")
 
 	var kinds, causes []string
 	for _, verdict := range verdicts {
 		if n := r.Verdicts[verdict]; n > 0 {
-			kinds = append(kinds, fmt.Sprint(n, " ", strings.ToLower(verdict.label())))
+			kinds = append(kinds, fmt.Sprint(n, " ", verdict.countLabel()))
 		}
 	}
 	for _, cause := range byCount(r.Causes) {
-		causes = append(causes, fmt.Sprint(r.Causes[cause], " ", cause.label()))
+		if n := r.Causes[cause]; n > 0 {
+			causes = append(causes, fmt.Sprint(n, " ", cause.label()))
+		}
 	}
 	if kinds != nil {
 		sentences = append(sentences, "Retried calls: "+strings.Join(kinds, ", ")+".")
 	}
 	if causes != nil {
-		sentences = append(sentences, "Likely causes: "+strings.Join(causes, ", ")+".")
+		sentences = append(sentences, "Likely causes, one for each retry: "+strings.Join(causes, ", ")+".")
 	}
 	if len(r.Clients) > 1 {
 		sentences = append(sentences, r.who())
@@ -68,14 +70,14 @@ func (r *Report) who() string {
 	if slowest := r.slowestClients()[0]; slowest.Latency != nil {
 		parts = append(parts, fmt.Sprintf("Slowest client: %s, with a median of %s.", slowest.Host, micros(cmp.Or(slowest.Unretried, slowest.Latency).P50)))
 	}
-	if most := mostRetried(r.Clients); most.Retransmissions > 0 {
-		parts = append(parts, fmt.Sprintf("Most retransmissions: %s, with %d.", most.Host, most.Retransmissions))
+	if most := mostRetried(r.Clients); most.retries() > 0 {
+		parts = append(parts, fmt.Sprintf("Most retries: %s, with %d.", most.Host, most.retries()))
 	}
 	return cmp.Or(strings.Join(parts, " "), "No client got a reply.")
 }
 
 func (r *Report) unjudged() (unknown, encrypted int) {
-	for _, retry := range r.Retried {
+	for _, retry := range r.judged() {
 		if retry.Verdict == Unjudged && retry.Encrypted {
 			encrypted++
 		}
@@ -86,6 +88,9 @@ func (r *Report) unjudged() (unknown, encrypted int) {
 func (r *Report) totals() string {
 	text := fmt.Sprintf("calls %d, replies %d, retransmissions %d, differing %d, unanswered %d, orphans %d, gaps %d",
 		r.Calls, r.Replies, r.Retransmissions, r.Differing, r.Unanswered, r.Orphans, r.Gaps)
+	if r.Reissues > 0 {
+		text += fmt.Sprint(", reissues ", r.Reissues)
+	}
 	if r.Echoes > 0 {
 		text += fmt.Sprint(", echoes ", r.Echoes)
 	}
@@ -97,6 +102,14 @@ func (v Verdict) label() string {
 		Harmful: "HARMFUL", Suspect: "SUSPECT", Unjudged: "unjudged", Reread: "read again", Refusal: "refused",
 		Equal: "equal replies", OneReply: "one reply", Unanswered: "no reply",
 	}[v]
+}
+
+// countLabel reads well after a number of calls.
+func (v Verdict) countLabel() string {
+	if v == Equal || v == OneReply || v == Unanswered {
+		return "with " + v.label()
+	}
+	return strings.ToLower(v.label())
 }
 
 func (r *Retry) conclusion() string {
@@ -201,6 +214,9 @@ func (r *Retry) briefReplies() string {
 	}
 	one := r.Replies[0]
 	i := slices.IndexFunc(r.Replies, func(m Message) bool { return m.Differs })
+	if i < 0 && r.Encrypted && one.outcome == wellknown.Succeeded {
+		return "encrypted" // RPC's SUCCESS would pass for the program's
+	}
 	if i < 0 {
 		return one.status()
 	}
@@ -285,6 +301,8 @@ func (l *Line) String() string {
 	switch {
 	case l.Retransmission:
 		text += "  (retransmission)"
+	case l.Reissue:
+		text += "  (reissue)"
 	case l.Latency != nil && l.Encrypted:
 		text += " (encrypted)  " + micros(*l.Latency)
 	case l.Latency != nil:

@@ -74,7 +74,10 @@ type Rules struct {
 	results func(results []byte) Reply
 }
 
-// Lookup returns the rules of a procedure. Those of an unknown one read nothing.
+// NoRules are those of an unknown procedure. They read nothing.
+var NoRules = Rules{effect: Unknown}
+
+// Lookup returns the rules of a procedure.
 func Lookup(program, version, procedure uint32) Rules {
 	if procedure == 0 {
 		return Rules{effect: Reads}
@@ -82,7 +85,7 @@ func Lookup(program, version, procedure uint32) Rules {
 	if r, ok := rules[key{program, version}][Procedure(program, version, procedure)]; ok {
 		return r
 	}
-	return Rules{effect: Unknown}
+	return NoRules
 }
 
 // By the names of their procedures.

@@ -1,0 +1,66 @@
+package trace
+
+import (
+	"hash/maphash"
+	"slices"
+
+	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
+	"github.com/hapax-rpc/hapax/oncrpc"
+)
+
+// A reissue is a call that is new to RPC, but has the slot of an earlier one: a retry under
+// a new XID, say. The counts of calls, the latencies and the list of retried calls are RPC's,
+// so there it is a call of its own. To be judged, it and the earlier calls are the parts of
+// a whole: one more call, which takes all their messages and is in no count but the verdicts
+// and the causes.
+
+// slotKey returns what a reissue keeps, or 0 if r has no slot.
+func (m *matcher) slotKey(r *request) uint64 {
+	if r.Slot.Kind == 0 {
+		return 0
+	}
+	type key struct {
+		slot wellknown.Slot
+		args uint64
+		proc oncrpc.Proc
+	}
+	head := r.Essence[:min(len(r.Essence), keyedArguments)]
+	return maphash.Comparable(m.seed, key{r.Slot, maphash.Bytes(m.seed, head), r.id})
+}
+
+// reissued returns the earlier call that c reissues, or nil.
+func (m *matcher) reissued(c *call) *call {
+	if c.slot == 0 {
+		return nil
+	}
+	earlier := m.window.bySlot.get(c.slot)
+	if earlier != nil && earlier.xid == c.xid && earlier.path.server != c.path.server {
+		return nil // the next leg of a call through a proxy
+	}
+	return earlier
+}
+
+func (m *matcher) addReissue(earlier, c *call, msg *message) {
+	if earlier.whole == nil {
+		earlier.whole = m.newWhole(earlier)
+	}
+	c.whole = earlier.whole
+	m.report.Reissues++
+	c.proc.reissues++
+	m.clients.row(c.path).reissues++
+	m.timeline.at(msg.at).retries++
+	m.noteCopy(c.whole, msg)
+}
+
+// newWhole takes over the verdict and the causes that first has in the report's counts.
+func (m *matcher) newWhole(first *call) *call {
+	whole := *first
+	whole.isWhole = true
+	if first.history != nil {
+		h := *first.history
+		h.events = slices.Clone(h.events)
+		whole.history = &h
+		m.list.listAgain(&whole)
+	}
+	return &whole
+}
