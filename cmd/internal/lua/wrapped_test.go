@@ -1,11 +1,14 @@
 package lua
 
 import (
+	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/tshark"
 	"github.com/hapax-rpc/hapax/internal/envelope"
+	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
@@ -54,6 +57,26 @@ func TestEnvelopesAndForwardedCalls(t *testing.T) {
 	expectLines(t, r.Fields(t, `kinds.once.retry_of == 1 || kinds.once.status == "ONCE_STALE" || _ws.malformed`, "frame.number", "kinds.once.seq"), "2|7", "4|")
 }
 
+func TestForwardedCallsOverTCP(t *testing.T) {
+	const portmapper = 100000
+	indirect := wire.AppendRecord(nil, callTo(6, portmapper, 4, 10, testProgram, 1, 2, 8, 6, 0))
+	r := readKinds(t,
+		payload{tcp: true, port: 111, data: wire.AppendRecord(nil, callTo(5, portmapper, 2, 5, testProgram, 1, 2, 8, 3, 0))},
+		payload{tcp: true, port: 111, back: true, data: wire.AppendRecord(nil, reply(5, 7411, 8, 4, 0))},
+		payload{tcp: true, port: 111, data: indirect[:50]},
+		payload{tcp: true, port: 111, data: indirect[50:]},
+		payload{tcp: true, port: 111, back: true, data: wire.AppendRecord(nil, reply(6, 1, 'x'<<24, 8, 7, 0))},
+	)
+	for _, r.TwoPass = range []bool{false, true} {
+		expectLines(t, r.Fields(t, "kinds || "+tshark.Trouble, "kinds.summary", "_ws.expert.message"),
+			`LIST Call argument1=3 argument2="" (forwarded by CALLIT)|`,
+			"LIST Reply n=4 (forwarded by CALLIT)|",
+			`LIST Call argument1=6 argument2="" (forwarded by INDIRECT)|`,
+			"LIST Reply n=7 (forwarded by INDIRECT)|",
+		)
+	}
+}
+
 func TestRPCSECGSS(t *testing.T) {
 	t.Parallel()
 	gss := func(xid, procedure, control, service uint32, body ...uint32) []byte {
@@ -72,4 +95,12 @@ func TestRPCSECGSS(t *testing.T) {
 		"NOTHING Call RPCSEC_GSS_INIT", "NOTHING Reply RPCSEC_GSS_INIT",
 		`LIST Call argument1=9 argument2=""`, `LIST Call argument1=8 argument2=""`, "LIST Reply n=5", "LIST Reply n=6",
 		"LIST Call encrypted")
+
+	captured := tshark.Reader{
+		Capture: filepath.Join("..", "trace", "testdata", "kerberos.pcapng"),
+		Scripts: []string{filepath.Join(testenv.Root(t), "wireshark", "kv.lua")},
+	}
+	expectLines(t, captured.Info(t, "frame.number in {5, 6, 13, 14} || "+tshark.Trouble),
+		`[executed] KV_APPEND Call key="log" value="x"`, `KV_APPEND Reply KV_OK revision=2 value="x"`,
+		"[executed] KV_APPEND Call encrypted", "KV_APPEND Reply encrypted")
 }
