@@ -28,6 +28,7 @@ func jsonLines(t *testing.T) []string {
 	s.server()
 	s.cluster()
 	s.tools()
+	s.experiments()
 	return slices.Sorted(maps.Keys(s.lines))
 }
 
@@ -39,6 +40,9 @@ type survey struct {
 
 // dataFields have users' data, or a repeat of another field's names, inside them.
 var dataFields = []string{"arguments", "result", "rates", "statuses"}
+
+// dataKeyed are objects whose keys depend on what happened.
+var dataKeyed = []string{".verdicts", ".causes", ".failures", ".reasons"}
 
 // ask runs a command with --json. The command's name may have several words.
 func (s survey) ask(status int, command string, args ...string) {
@@ -75,6 +79,9 @@ func (s survey) walk(source, path string, value any) {
 		}
 	case map[string]any:
 		kind = "an object"
+		if slices.ContainsFunc(dataKeyed, func(name string) bool { return strings.HasSuffix(path, name) }) {
+			break
+		}
 		for name, field := range value {
 			if _, plain := field.(string); !plain && slices.Contains(dataFields, name) {
 				s.lines[fmt.Sprintf("%s: json %s.%s is present", source, path, name)] = true
@@ -168,7 +175,19 @@ func (s survey) tools() {
 	s.ask(0, "lab", "xid-collision", "--scheme", "drc")
 	s.ask(0, "lab", "new-xid", "--scheme", "drc", "--out", "lab")
 	s.ask(0, "trace", "--spec", spec, "lab/new-xid-drc.pcapng")
+	s.note("hapax trace --messages", s.run(0, "trace", "--messages", "--json", "--spec", spec, "lab/new-xid-drc.pcapng"))
 	s.ask(1, "check", "lab/new-port-drc.jsonl")
 	s.ask(0, "trace", "--spec", spec, "lab/new-port-drc.pcapng")
 	s.ask(0, "trace", "--spec", spec, filepath.Join(testenv.Root(s), "testdata", "captures", "second-execution.pcapng"))
+}
+
+func (s survey) experiments() {
+	address, _ := s.serve()
+	s.ask(0, "audit", "--server", address, "--max-calls", "10", "--max-wait", "10ms", "--timeout", "1m", "kv")
+	s.ask(0, "sweep", "--vary", "loss=0", "--scheme", "drc", "--calls", "10")
+
+	// The command forbids a second send, so a reset of its call breaks it.
+	spec := filepath.Join(testenv.Root(s), "kvprog", "kv.x")
+	s.note("hapax explore", s.run(1, "explore", "--json", "--to", address, "--",
+		s.hapax, "call", "--spec", spec, "--resend", "never", "--timeout", "500ms", "KV_NULL"))
 }
