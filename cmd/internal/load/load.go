@@ -15,6 +15,7 @@ import (
 
 	"github.com/hapax-rpc/hapax/cmd/internal/history"
 	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 // Defaults, for the zero fields of a Config.
@@ -51,6 +52,9 @@ type Config struct {
 	FirstClient int
 	// CountDoubled fills in Result.Doubled, by reads before and after the run.
 	CountDoubled bool
+	// AsideRetransmit, if set, gives the calls that are not measured a usual timer with
+	// this first wait, in place of the Dialer's.
+	AsideRetransmit time.Duration
 	// Before and After, if set, are called around the calls that are measured.
 	Before, After func()
 	// Progress, if set, is called a few times a second with the calls answered so far.
@@ -157,6 +161,10 @@ func (r *run) newAsideClient() (*kvprog.Client, error) {
 	dialer := r.Dialer
 	dialer.Slots = asideCalls
 	dialer.RPC.Backoff.Tries = 0
+	if r.AsideRetransmit > 0 {
+		dialer.RPC.Retransmit = r.AsideRetransmit
+		dialer.RPC.Backoff = oncrpc.Backoff{}
+	}
 	return dialer.NewClient(r.Network, r.Addresses...)
 }
 

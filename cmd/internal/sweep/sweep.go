@@ -139,6 +139,9 @@ func (c Config) measure(ctx context.Context, row *Row, before int64) error {
 		ValueSize:    load.MarkSize,
 		CountDoubled: true,
 
+		// The reads meet no faults, and under a short timer their copies would swamp the server.
+		AsideRetransmit: c.Timeout / 10,
+
 		Before: func() {
 			early.setMeasuring(true)
 			proxy.SetRules(rulesFor(row.Point))

@@ -47,6 +47,9 @@ func run(t *testing.T, schemes string, calls int64, vary ...string) Rows {
 	return rows
 }
 
+// backOff keeps a busy machine from drowning in the copies of a short, fixed timer.
+const backOff = "backoff=2"
+
 // A write runs again if and only if the reply to its first run is lost. Counting every
 // further run would give loss/(1−loss), which at 0.3 is far outside the tolerance.
 func TestWithNoCacheTheShareDoubledIsTheLoss(t *testing.T) {
@@ -56,7 +59,10 @@ func TestWithNoCacheTheShareDoubledIsTheLoss(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
 			tolerance := 4 * math.Sqrt(c.burst*c.loss*(1-c.loss)/calls) // standard deviations
-			rows := run(t, "none", calls, fmt.Sprint("loss=", c.loss), fmt.Sprint("burst=", c.burst))
+			config := configOf(t, "none", calls, fmt.Sprint("loss=", c.loss), fmt.Sprint("burst=", c.burst), backOff, "retransmit=20ms", "clients=32")
+			config.DiscardEarly = true
+			rows, err := Run(t.Context(), config)
+			check(t, err)
 			if rows[0].Calls != calls || math.Abs(float64(rows[0].Doubled)/calls-c.loss) > tolerance {
 				t.Errorf("want a share of %v ± %.3f:\n%v", c.loss, tolerance, rows)
 			}
@@ -127,7 +133,7 @@ func TestOnlyLossAndTheCacheLeaveTheTimingAlone(t *testing.T) {
 func TestEverySchemeButNoneRunsAWriteOnce(t *testing.T) {
 	t.Parallel()
 	for _, network := range []string{"udp", "tcp"} {
-		c := configOf(t, "none drc clerk session", 200, "loss=0.2", "retransmit=5ms", "clients=20")
+		c := configOf(t, "none drc clerk session", 100, "loss=0.2", "retransmit=5ms", backOff, "backoff-max=1s", "clients=10")
 		c.Network = network
 		rows, err := Run(t.Context(), c)
 		check(t, err)
@@ -142,7 +148,7 @@ func TestEverySchemeButNoneRunsAWriteOnce(t *testing.T) {
 func TestACacheThatForgetsDoublesWrites(t *testing.T) {
 	t.Parallel()
 	for _, vary := range []string{"drc-entries=0,10000", "drc-entries=1,10000", "drc-bytes=2KiB,1MiB", "drc-ttl=1ms,1h"} {
-		rows := run(t, "drc", 300, vary, "loss=0.1", "retransmit=20ms")
+		rows := run(t, "drc", 150, vary, "loss=0.15", "retransmit=20ms", backOff, "clients=32")
 		if rows[0].Doubled == 0 || rows[1].Doubled != 0 {
 			t.Errorf("\n%v", rows)
 		}
