@@ -43,7 +43,7 @@ func TestKerberos(t *testing.T) {
 	r := read(t, testdata(t, "kerberos.pcapng"), Options{Spec: spec})
 	expect(t, r, counts{calls: 8, replies: 8, retransmissions: 2, differing: 1}, "")
 	signed, encrypted := r.Retried[0], r.Retried[1]
-	if signed.Verdict != Harmful || string(signed.Arguments[0]) != `{"key":"log","value":"x"}` || encrypted.Verdict != Unjudged {
+	if signed.Verdict != Harmful || string(signed.Arguments[0]) != `{"key":"log","value":"x"}` || encrypted.Verdict != Unreadable {
 		t.Errorf("retried %+v and %+v", signed, encrypted)
 	}
 	if text := shortReport(r); !strings.Contains(text, "KV_NULL RPCSEC_GSS_INIT\n") || strings.Contains(text, "misfit") {

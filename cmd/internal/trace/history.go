@@ -16,7 +16,8 @@ type Verdict string
 const (
 	Harmful    Verdict = "harmful"    // it changes something, ran again, and answered differently
 	Suspect    Verdict = "suspect"    // a reply is missing, and the one seen is what a second run gets
-	Unjudged   Verdict = "unjudged"   // its replies differ and its effect is unknown, or they are encrypted
+	Unjudged   Verdict = "unjudged"   // it ran again, and its effect is unknown
+	Unreadable Verdict = "unreadable" // it may have run again, but its replies are encrypted or cut short
 	Reread     Verdict = "read"       // its replies differ, but it changes nothing
 	Refusal    Verdict = "refused"    // its replies differ only in that a copy was refused
 	Equal      Verdict = "equal"      // its replies are equal
@@ -25,7 +26,7 @@ const (
 )
 
 // verdicts has the gravest first.
-var verdicts = []Verdict{Harmful, Suspect, Unjudged, Unanswered, Refusal, Reread, Equal, OneReply}
+var verdicts = []Verdict{Harmful, Suspect, Unjudged, Unreadable, Unanswered, Refusal, Reread, Equal, OneReply}
 
 // A Cause is the likely reason why a call was sent again.
 type Cause string
@@ -60,6 +61,7 @@ type history struct {
 	settled   answer // the first reply that is no refusal
 	ran       bool   // settled is set
 	ranAgain  bool   // another such reply differs from it
+	cut       bool   // some such reply is cut short
 	refusals  int32
 	verdict   Verdict
 	listed    *Retry
@@ -116,9 +118,12 @@ func (h *history) addCopy(msg *message, notes *comments) {
 
 func (h *history) addReply(a *answer, notes *comments) {
 	h.add(event{at: a.at, isReply: true, outcome: a.outcome, dropped: notes.says(a.comment, oncrpc.Dropped)})
-	switch {
-	case a.outcome == wellknown.Refused:
+	if a.outcome == wellknown.Refused {
 		h.refusals++
+		return
+	}
+	h.cut = h.cut || a.cut
+	switch {
 	case !h.ran:
 		h.ran = true
 		h.settled = *a
@@ -180,10 +185,12 @@ func (h *history) findVerdict(c *call) Verdict {
 		return Harmful
 	case h.ranAgain && c.effect == wellknown.Reads:
 		return Reread
-	case h.ranAgain, c.encrypted() && c.effect != wellknown.Reads && h.ran && c.copies-h.refusals > 1:
+	case h.ranAgain:
 		return Unjudged
 	case h.isSuspect(c):
 		return Suspect
+	case h.isUnreadable(c):
+		return Unreadable
 	case c.differs:
 		return Refusal
 	case c.replies == 0:
@@ -192,6 +199,17 @@ func (h *history) findVerdict(c *call) Verdict {
 		return OneReply
 	}
 	return Equal
+}
+
+// isUnreadable finds a call whose replies could show a second run in a part that the capture hides.
+func (h *history) isUnreadable(c *call) bool {
+	switch {
+	case c.effect == wellknown.Reads || !h.ran:
+		return false
+	case c.encrypted():
+		return c.copies-h.refusals > 1
+	}
+	return h.cut && c.replies-h.refusals > 1
 }
 
 // isSuspect finds a second run as the client's side sees it, where the first reply never came.

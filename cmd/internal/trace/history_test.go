@@ -91,7 +91,7 @@ func TestVerdicts(t *testing.T) {
 		"it failed the first time":   {[][]byte{mkdir, exists, mkdir}, OneReply, ""},
 		"no reply":                   {[][]byte{mkdir, mkdir}, Unanswered, ""},
 		"krb5i":                      {[][]byte{gss(2, 1, 20, 1, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 1, 0, 0), gss(2, 2, 20, 2, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 2, 17, 0)}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"krb5p":                      {[][]byte{gss(3, 1, 4, 11), resultOf(1, 4, 12), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Unjudged, "MKDIR: encrypted"},
+		"krb5p":                      {[][]byte{gss(3, 1, 4, 11), resultOf(1, 4, 12), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Unreadable, "MKDIR: encrypted"},
 		"krb5p after a denial":       {[][]byte{gss(3, 1, 4, 11), encode(&wire.Reply{XID: 1, Denied: true, Status: 1, Auth: 14}), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Refusal, ""},
 		"a slot replays":             {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 3), removed4(2, 9, 0)}, Equal, `COMPOUND PUTROOTFH,REMOVE "a": NFS4_OK`},
 		"a slot runs twice":          {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), removed4(2, 5, 2)}, Harmful, ""},
@@ -117,6 +117,17 @@ func TestVerdicts(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestRepliesThatAreCutShortAreNotCalledEqual(t *testing.T) {
+	for procedure, want := range map[uint32]Verdict{nfsMkdir: Unreadable, nfsGetattr: Equal} {
+		s := scene{snap: 28 + 56}
+		padding := make([]uint32, 10)
+		s.talk(nfs3(1, procedure), resultOf(1, append(padding, 1)...), nfs3(1, procedure), resultOf(1, append(padding, 2)...))
+		if got := read(t, s.pcap(), Options{}).Retried[0].Verdict; got != want {
+			t.Errorf("procedure %d is %s, want %s", procedure, got, want)
+		}
 	}
 }
 

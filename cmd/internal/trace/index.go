@@ -47,6 +47,9 @@ func (x *index) grow() {
 
 // remove forgets key if it still leads to c. Later entries move up, so that none lies behind a free place.
 func (x *index) remove(key uint64, c *call) {
+	if x.used == 0 {
+		return
+	}
 	free := x.find(key)
 	if x.entries[free].call != c {
 		return

@@ -133,6 +133,7 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 	on := m.clients.path(ends{msg.from.Addr(), msg.to})
 	flow := m.flow(msg.route, r.xid)
 	content, rest := m.keys(r, on, h.Cred)
+	slot := m.slotKey(r)
 	alike := func(c *call) bool { return c != nil && c.content == content && (c.rest == rest || c.cut || msg.cut) }
 
 	previous := m.window.byFlow.get(flow)
@@ -140,7 +141,7 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 		m.addCopy(previous, msg, on)
 		return
 	}
-	twin := m.window.byContent.get(content)
+	twin, earlier := m.window.find(content, slot)
 	if !alike(twin) {
 		twin = nil
 	}
@@ -153,7 +154,7 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 
 	c := m.window.newCall()
 	*c = call{
-		flow: flow, content: content, rest: rest, slot: m.slotKey(r), sent: msg.sighting, xid: r.xid, copies: 1,
+		flow: flow, content: content, rest: rest, slot: slot, sent: msg.sighting, xid: r.xid, copies: 1,
 		port: msg.from.Port(), wrapping: r.wrapping, effect: r.Effect, tcp: msg.tcp, cut: msg.cut, proc: r.proc, path: on,
 	}
 	if previous != nil && previous.replies == 0 {
@@ -164,7 +165,9 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 		twin.shared = true
 		c.shared = true
 	}
-	earlier := m.reissued(c)
+	if earlier != nil && c.isNextLegOf(earlier) {
+		earlier = nil
+	}
 	m.window.remember(flow, c, msg.at)
 	if earlier != nil {
 		c.hidden = earlier.hidden

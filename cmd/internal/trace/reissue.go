@@ -28,16 +28,9 @@ func (m *matcher) slotKey(r *request) uint64 {
 	return maphash.Comparable(m.seed, key{r.Slot, maphash.Bytes(m.seed, head), r.id})
 }
 
-// reissued returns the earlier call that c reissues, or nil.
-func (m *matcher) reissued(c *call) *call {
-	if c.slot == 0 {
-		return nil
-	}
-	earlier := m.window.bySlot.get(c.slot)
-	if earlier != nil && earlier.xid == c.xid && earlier.path.server != c.path.server {
-		return nil // the next leg of a call through a proxy
-	}
-	return earlier
+// isNextLegOf reports whether c is the earlier call, as a proxy has passed it on.
+func (c *call) isNextLegOf(earlier *call) bool {
+	return c.xid == earlier.xid && c.path.server != earlier.path.server
 }
 
 func (m *matcher) addReissue(earlier, c *call, msg *message) {

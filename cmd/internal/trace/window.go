@@ -73,8 +73,22 @@ func (w *window) remember(flow uint64, c *call, now int64) {
 		}
 	}
 	w.byFlow.put(flow, c)
-	w.byContent.put(c.content, c)
 	if c.slot != 0 {
 		w.bySlot.put(c.slot, c)
+	} else {
+		w.byContent.put(c.content, c)
 	}
+}
+
+// find returns the latest call with this content, and the latest with this slot. A call that
+// has a slot enters byContent only when its slot comes again, which saves nearly all of them the cost.
+func (w *window) find(content, slot uint64) (sameContent, sameSlot *call) {
+	if slot != 0 {
+		sameSlot = w.bySlot.get(slot)
+		if sameSlot == nil {
+			return nil, nil
+		}
+		w.byContent.put(sameSlot.content, sameSlot)
+	}
+	return w.byContent.get(content), sameSlot
 }

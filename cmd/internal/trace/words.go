@@ -29,9 +29,8 @@ func (r *Report) summary() []string {
 	}
 	say(r.Harmful, "HARMFUL: %s changed something, ran again and answered differently.")
 	say(r.Verdicts[Suspect], "SUSPECT: %s may have run twice. A reply is missing, and the one seen is what a second run gets.")
-	unknown, encrypted := r.unjudged()
-	say(unknown, "CANNOT JUDGE: %s ran again and answered differently. Say what the procedure does with --changes or --reads.")
-	say(encrypted, "CANNOT JUDGE: %s may have run twice, but the replies are encrypted.")
+	say(r.Verdicts[Unjudged], "CANNOT JUDGE: %s ran again and answered differently. Say what the procedure does with --changes or --reads.")
+	say(r.Verdicts[Unreadable], "CANNOT JUDGE: %s may have run twice, but the replies are encrypted or cut short.")
 	switch {
 	case r.Retransmissions+r.Reissues+r.Differing == 0:
 		sentences = append(sentences, "No retry was seen.")
@@ -76,15 +75,6 @@ func (r *Report) who() string {
 	return cmp.Or(strings.Join(parts, " "), "No client got a reply.")
 }
 
-func (r *Report) unjudged() (unknown, encrypted int) {
-	for _, retry := range r.judged() {
-		if retry.Verdict == Unjudged && retry.Encrypted {
-			encrypted++
-		}
-	}
-	return r.Verdicts[Unjudged] - encrypted, encrypted
-}
-
 func (r *Report) totals() string {
 	text := fmt.Sprintf("calls %d, replies %d, retransmissions %d, differing %d, unanswered %d, orphans %d, gaps %d",
 		r.Calls, r.Replies, r.Retransmissions, r.Differing, r.Unanswered, r.Orphans, r.Gaps)
@@ -99,8 +89,8 @@ func (r *Report) totals() string {
 
 func (v Verdict) label() string {
 	return map[Verdict]string{
-		Harmful: "HARMFUL", Suspect: "SUSPECT", Unjudged: "unjudged", Reread: "read again", Refusal: "refused",
-		Equal: "equal replies", OneReply: "one reply", Unanswered: "no reply",
+		Harmful: "HARMFUL", Suspect: "SUSPECT", Unjudged: "unjudged", Unreadable: "unreadable",
+		Reread: "read again", Refusal: "refused", Equal: "equal replies", OneReply: "one reply", Unanswered: "no reply",
 	}[v]
 }
 
@@ -119,10 +109,9 @@ func (r *Retry) conclusion() string {
 	case Suspect:
 		return "SUSPECT: it failed as a second run would"
 	case Unjudged:
-		if r.Encrypted {
-			return "cannot judge: the replies are encrypted"
-		}
 		return "REPLIES DIFFER: cannot judge, since its effect is unknown"
+	case Unreadable:
+		return "cannot judge: the replies are encrypted or cut short"
 	case Reread:
 		return "replies differ, but it changes nothing"
 	case Refusal:
