@@ -11,17 +11,17 @@ const (
 	DefaultTTL      = 2 * time.Minute
 )
 
-// DefaultMaxEntries is a bound for programs that want one on the number of replies.
-// A [Config] has none unless MaxEntries is set.
+// DefaultMaxEntries is a suggested value for MaxEntries. Despite its name, it is not
+// applied to a [Config] whose MaxEntries is zero.
 const DefaultMaxEntries = 1 << 18
 
 // Config bounds a [Cache]. A field that is zero has its default.
 //
-// When the cache is full, the client that holds the most of what has run out loses
-// its least recently used replies. So a busy client cannot push out a quiet one's.
+// When the cache is out of bytes or of entries, the client that holds the most of them
+// loses its least recently used replies. So a busy client cannot push out a quiet one's.
 type Config struct {
-	// MaxEntries bounds the stored replies. By default only MaxBytes does. Calls that
-	// are running come on top, and are never evicted.
+	// MaxEntries bounds the stored replies. By default only MaxBytes does. Calls that are
+	// still running do not count, and are never evicted.
 	//
 	// Up to 65,536 the bound is exact. Above that, the cache evicts in batches, and may
 	// hold up to 1% fewer.

@@ -1,12 +1,11 @@
 // Package drc is a duplicate-request cache: middleware that makes a retransmitted
 // RPC call run once, by answering its copies with the reply to the first.
 //
-// Two calls are copies if they agree in transport, client address and port, XID,
-// program, version, procedure, user and all their argument bytes. The user is the
-// call's principal or, if it has none, the credential's flavor, uid and gid; and with
-// either, any TLS certificate. The address and the XID are compared as they are, and
-// the rest by a hash with a secret seed. A copy of a call that is still running waits
-// for it.
+// Two calls are copies if they agree in transport, client address and port, XID, program,
+// version, procedure, user and all their argument bytes. The user is the call's principal
+// or, if it has none, the credential's flavor, uid and gid. A TLS certificate is part of
+// the user too. The address and the XID are compared as they are, and the rest by a hash
+// with a secret seed. A copy of a call that is still running waits for it.
 //
 // The cache is in memory and bounded, so it forgets: at a restart, after its TTL,
 // and when it is full. A copy that comes later than [Stats].Window, or from another
@@ -34,9 +33,9 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
-// A Cache remembers the replies to recent calls. It is safe for concurrent use,
-// and may serve several programs. The address that was called is no part of a
-// match, so servers that hold different data must not share one.
+// A Cache remembers the replies to recent calls. It is safe for concurrent use, and may
+// serve several programs. It does not compare the addresses that were called, so servers
+// that hold different data must not share a Cache.
 type Cache struct {
 	config  Config
 	seed    maphash.Seed

@@ -22,8 +22,8 @@ const closeTimeout = time.Second
 // reconnects, restarts and failovers until its context ends. Before that, it
 // also fails when every address has refused the connection.
 //
-// A verdict other than KV_OK is returned as an error of type [KVStatus].
-// A write that the client cannot settle returns [ErrUnknownOutcome].
+// A verdict other than KV_OK is returned as an error of type [KVStatus]. A write that may
+// or may not have run returns [ErrUnknownOutcome].
 type Client struct {
 	route  route
 	scheme scheme
@@ -61,9 +61,9 @@ func (c *Client) Delete(ctx context.Context, key string) (KVEntry, error) {
 	return c.write(ctx, key, nil, KVWrite{Op: KV_OP_DELETE, Key: KVKey(key)})
 }
 
-// Create sets a key that is missing, or returns KV_EXIST. Until the key next
-// changes, another Create with the same verifier gets the first one's answer,
-// from any client. The zero verifier stands for a new random one.
+// Create sets a key that is missing, or returns KV_EXIST. Until the key next changes,
+// another Create with the same verifier gets the first one's result, whichever client
+// sends it. The zero verifier stands for a new random one.
 func (c *Client) Create(ctx context.Context, key string, value []byte, verifier KVVerifier) (KVEntry, error) {
 	if verifier == (KVVerifier{}) {
 		rand.Read(verifier[:])

@@ -19,8 +19,8 @@ const (
 	// SchemeSession numbers each write within a slot of a session (version 3).
 	// A write never runs twice.
 	SchemeSession Scheme = "session"
-	// SchemeClerk numbers each write under an id of the client's choice
-	// (version 2). A write runs twice only if its retry outlasts the lease.
+	// SchemeClerk numbers each write under an id of the client's choice (version 2). A
+	// write runs twice only if its retry comes after the lease has ended.
 	SchemeClerk Scheme = "clerk"
 	// SchemeDRC relies on the server's cache of XIDs (version 1). A write runs
 	// twice if its retry meets an eviction, a restart or another node.
@@ -40,9 +40,9 @@ type Dialer struct {
 	// flight under clerks. More wait their turn. Zero means 64, and the most
 	// is KV_MAX_SLOTS.
 	Slots int
-	// Failover is how long one address may stay silent before a call goes to
-	// the next one as well. While calls are slow, the wait is three times what
-	// they take, up to eight times Failover. Zero means 750 ms.
+	// Failover is how long one address may stay silent before a call goes to the next one
+	// as well. While calls are slow, the wait grows to three times their latency, up to
+	// eight times Failover. Zero means 750 ms.
 	Failover time.Duration
 	// RPC has the credential, TLS and the first wait before a retransmission.
 	// The server expects retries, so Resend is ResendTimer by default, on a stream too.

@@ -25,8 +25,9 @@ const defaultMaxCalls = 256
 // with [ErrUnknownOutcome]. A session carries one call at a time, so Sessions opens as
 // many as it needs and uses them again. It starts no goroutines.
 //
-// One Sessions is for one server, or for servers that share a store, and one identity.
-// Only [oncrpc.Request].Cred may differ from call to call.
+// Use one Sessions for one server, or for servers that share a store. Its calls must all
+// have the same identity, such as a principal or a certificate. Only [oncrpc.Request].Cred
+// may differ from call to call.
 type Sessions struct {
 	// MaxCalls bounds the calls in flight, and so the sessions. Further calls wait.
 	// Zero means 256. It must not change after the first call.

@@ -1,9 +1,9 @@
 // Package once makes a retried call to any program run once, across lost replies,
 // reconnects, crashes and several servers.
 //
-// A cache that is merely saved cannot do that, since a crash may fall between a call's
-// work and the saving of its reply. So a [Store] opens a transaction in the program's
-// own database, the handler works in it, and the reply is committed with the work.
+// Saving a reply cache to disk cannot do that, since a crash may fall between a call's
+// work and the saving of its reply. So a [Store] opens a transaction in the program's own
+// database, the handler works in it, and the reply is committed with the work.
 //
 // A [Guard] is the server's side. It knows a stock client's call by the client's address
 // and port, the XID, the user and the arguments. A client that dials with [Sessions]
@@ -21,8 +21,9 @@
 //  5. The handler runs (run.go). If it fails, its work is undone.
 //  6. The store commits the new record with the work. Only then is the reply sent.
 //
-// An error from the store says nothing of the commit, so it is never passed on as the
-// call's reply. The guard goes back to step 4, where the record shows what happened.
+// When the store returns an error, the commit may still have succeeded. So that error
+// never becomes the call's reply. The guard goes back to step 4, where the record shows
+// what happened.
 //
 // A handler may therefore start more than once for one call, after a crash or a failed
 // commit, but the work of only one start is committed. What it does outside the

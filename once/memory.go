@@ -11,7 +11,8 @@ import (
 // A MemoryStore is the [Store] of a program whose own data is in memory too, so that a
 // restart loses both. The zero value is ready to use.
 //
-// It does not keep different calls apart: handlers lock their data as they would without it.
+// It does not isolate different calls from each other, so handlers must lock their own
+// data.
 type MemoryStore struct {
 	locks locks
 

@@ -2,9 +2,9 @@ package once
 
 import "strconv"
 
-// A Slot is what a server remembers of a line of numbered calls, which a client makes
-// one at a time. The zero Slot has taken no call. A [Guard] keeps slots by itself: they
-// are exported for programs whose own protocol carries the numbers.
+// A Slot is what a server remembers of a series of numbered calls, which a client makes
+// one at a time. The zero Slot has taken no call. Users of a [Guard] do not need this
+// type. It is exported for programs whose own protocol carries the numbers.
 type Slot struct {
 	Seq    uint64 // the number of the last call that ran
 	Digest uint64 // a hash of that call

@@ -8,23 +8,25 @@ import (
 // A Store keeps records beside a program's own data, and commits the two together.
 // Its methods are called concurrently. Package storetest checks an implementation.
 type Store interface {
-	// Update begins a transaction, and calls run at most once with the record that id
-	// has, or nil. The context that it gives to run leads a handler to the transaction.
-	// Updates of one ID do not overlap, even from several servers.
+	// Update begins a transaction, and calls run at most once with the record that id has,
+	// or nil. The context that it gives to run carries the transaction, for the handler to
+	// use. Updates of one ID do not overlap, even from several servers.
 	//
 	// If run returns a Change, Update commits that change and run's work together or not
-	// at all, and returns nil only when they are committed. Any error leaves open which
-	// it was. If run returns an error, Update commits nothing and returns that error.
+	// at all, and returns nil only when they are committed. After an error they may or may
+	// not have been committed. If run returns an error, Update commits nothing and returns
+	// that error.
 	//
 	// Neither Update nor run modifies a Record that it has given or been given.
 	Update(ctx context.Context, id ID, run func(ctx context.Context, last *Record) (Change, error)) error
 
-	// Sweep removes the records of a kind that were last used before a time. It must not
-	// read the others, and must not remove one that an Update has meanwhile renewed.
+	// Sweep removes the records of a kind that were last used before a time. It must find
+	// them without scanning the other records, and must not remove one that an Update has
+	// meanwhile renewed.
 	Sweep(ctx context.Context, kind Kind, before time.Time) error
 
-	// Usage measures the records of a kind. It is called every second, so it must not
-	// read them.
+	// Usage measures the records of a kind. It is called every second, so it must not scan
+	// the records.
 	Usage(ctx context.Context, kind Kind) (Usage, error)
 }
 

@@ -21,8 +21,10 @@ func (a Auth) wire() wire.Auth { return wire.Auth{Flavor: uint32(a.Flavor), Body
 //
 // It refuses a call by returning an [*Error], and answers one by itself by writing
 // call.Reply. Otherwise it sets call.Principal and passes the call to next, which returns
-// nil, an *Error or [ErrDrop]. To wrap arguments and results it resets call.Args and
-// lowers call.MaxReply beforehand, and resets call.Reply afterwards.
+// nil, an *Error or [ErrDrop]. A flavor may also sign or encrypt arguments and results.
+// Before next, its Authenticator then resets call.Args to the plain arguments, and lowers
+// call.MaxReply by its overhead. After next, it replaces call.Reply with the wrapped
+// results.
 type Authenticator func(ctx context.Context, call *Call, auth *CallAuth, next Handler) error
 
 // CallAuth is what an [Authenticator] sees of a call. Its bytes are valid as long as the [Call].

@@ -25,8 +25,9 @@ func (p Proc) String() string { return fmt.Sprintf("%d/%d/%d", p.Program, p.Vers
 // sends them. Returning an [*Error] sends that instead, and [ErrDrop] sends nothing.
 // Any other error, or a panic, is logged and sent as [ErrSystem].
 //
-// The context ends when the server is closed, but not when the client goes away:
-// it may come back and ask for the reply again. [Conn.Context] tells of that.
+// The context ends when the server is closed. It does not end when the client goes away,
+// because the client may come back and ask for the reply again. To learn that the client
+// has gone, use [Conn.Context].
 type Handler interface {
 	ServeRPC(ctx context.Context, call *Call) error
 }
@@ -50,8 +51,9 @@ type Call struct {
 	// Principal is who an [Authenticator] has proved the caller to be. Otherwise it is empty.
 	Principal string
 
-	// MaxReply is the most bytes of results that the transport will carry. More
-	// are sent as ErrSystem, so check it before doing what cannot be undone.
+	// MaxReply is the most bytes of results that the transport will carry. For longer
+	// results the server sends ErrSystem, so check the size before doing what cannot be
+	// undone.
 	MaxReply int
 
 	Args  xdr.Decoder
@@ -72,17 +74,18 @@ type Call struct {
 // If the server has no room for another detached call, Detach on a stream waits for room,
 // and reports false only if the connection closes first. On UDP it reports false at once.
 // The handler should then return [ErrDrop], with nothing done. The client sends the call
-// again, and a reply cache keeps no trace of it. Any other refusal is the call's reply,
-// and a cache gives it to every later copy too.
+// again, and a reply cache keeps no trace of it. Any other error would be the call's
+// reply, and a cache gives it to every later copy too.
 func (c *Call) Detach() bool { return c.job == nil || c.job.detach() }
 
-// Reserve waits until the server and the client have room for n bytes of results. A
-// detached handler calls it before it fetches more than 16 KiB of them, so that a client
-// which asks for much and reads slowly is owed no more than it can take. Hold no lock meanwhile.
+// Reserve waits until the client has read enough of its earlier replies, and the server
+// has room for n bytes of results. A detached handler should call it before it fetches
+// results of more than 16 KiB. A client that asks for much and reads slowly then cannot
+// fill the server's memory. Hold no lock across Reserve.
 //
-// It reports false if the connection has closed. A handler that has done nothing should then
-// return [ErrDrop], as after [Call.Detach]. The room lasts until the handler returns or
-// reserves again. On UDP, and before Detach, Reserve does not wait.
+// It reports false if the connection has closed. A handler that has done nothing should
+// then return [ErrDrop], as after [Call.Detach]. The reservation lasts until the handler
+// returns or reserves again. On UDP, and before Detach, Reserve does not wait.
 func (c *Call) Reserve(n int) bool {
 	j := c.job
 	return j == nil || j.conn == nil || !j.detached() || j.reserve(max(n, 1))
@@ -93,8 +96,8 @@ func (c *Call) Reserve(n int) bool {
 // is nil, when it has finished with b, whether or not a reply was sent. Until then b must
 // not change. free may run on any goroutine, and must not block.
 //
-// Only the latest Lend of a call saves a copy. What is borrowed from Args is always copied,
-// since the server reuses it. A Call that no server made never calls free.
+// Only the latest Lend of a call saves a copy. What is borrowed from Args is always
+// copied, since the server reuses it. A Call that a test has filled in never calls free.
 func (c *Call) Lend(b []byte, free func()) {
 	j := c.job
 	if j == nil {
@@ -121,8 +124,8 @@ func (c *Call) Conn() *Conn {
 	return c.job.conn
 }
 
-// Now returns the current time, for quick handlers to which [time.Now] is a real cost.
-// Until the call detaches, it is the time at which the call's batch was read.
+// Now is a cheap time.Now for quick handlers. Until the call detaches, it returns the time
+// at which the call's batch was read. After that it returns the current time.
 func (c *Call) Now() time.Time {
 	if c.job == nil || c.job.detached() {
 		return time.Now()

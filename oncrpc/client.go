@@ -88,9 +88,9 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 // goroutine, and what results borrows is valid only until it returns.
 //
 // While there is no reply, the same bytes are sent again as [Dialer.Resend] says, until
-// ctx ends. Only what waiting cannot mend ends a call sooner: a call or reply that is
-// too large, a refusal of TLS, Close, or a server that has never been reached and is
-// not there.
+// ctx ends. The call ends sooner only if waiting would not help: the call or its reply is
+// too large, TLS is refused, the client is closed, or the client has never reached its
+// server and cannot reach it now.
 //
 // The error is an [*Error] if the server answered with one. If it did not answer,
 // the error wraps [ErrNotSent] or [ErrUnanswered], and the cause. Any other error is an
@@ -158,7 +158,8 @@ type sendsKey struct{}
 // CountSends returns a context under which each call, as it returns, adds to *n
 // the number of times that it was sent. Such calls must not be concurrent.
 //
-// A protocol needs this when a refusal speaks only for the copy that it answers.
+// Use it to interpret a refusal: if the call was sent more than once, another copy may
+// have run.
 func CountSends(ctx context.Context, n *int) context.Context {
 	return context.WithValue(ctx, sendsKey{}, n)
 }

@@ -9,7 +9,8 @@ import (
 // Backoff shapes the waits between the copies of a call under [ResendTimer]. The zero
 // value doubles each wait, up to 16 times the first, and never gives up.
 type Backoff struct {
-	// Factor multiplies the wait after each copy. 1 gives a fixed timer. Less means 2.
+	// Factor multiplies the wait after each copy. 1 gives a fixed timer. A value below 1
+	// means the default, which is 2.
 	Factor float64
 
 	// Max bounds a wait, before Jitter moves it. Zero means 16 times [Dialer.Retransmit],
@@ -23,10 +24,13 @@ type Backoff struct {
 	// unanswered, the call ends with [ErrUnanswered]. Zero means no bound.
 	Tries int
 
-	// Adaptive makes the first wait follow the measured round trip, as TCP's does
-	// (RFC 6298), with a floor of 10 ms. Retransmit serves until there is a measurement.
-	// Only a call that was sent once is measured. Until one is, each wait that runs out
-	// makes new calls wait at least twice as long, whatever Factor is (Karn's rule).
+	// Adaptive makes the first wait follow the measured round trip, as TCP's does (RFC
+	// 6298), with a floor of 10 ms. Until there is a measurement, the first wait is
+	// Retransmit.
+	//
+	// Only a call that was sent once is measured. So when a wait runs out, new calls wait
+	// at least twice as long, whatever Factor is, until the next measurement (Karn's
+	// rule).
 	Adaptive bool
 }
 

@@ -17,8 +17,9 @@ import (
 const maxSenders = 1 << 16
 
 // Broadcast sends a call by UDP to a broadcast or multicast address, such as
-// "255.255.255.255:111" or "[ff02::202%eth0]:111". It gives each the first reply of
-// every sender: the encoded results, valid until each returns, or an [*Error].
+// "255.255.255.255:111" or "[ff02::202%eth0]:111". It calls the function each with the
+// first reply of every sender. That reply is an [*Error], or encoded results that are
+// valid until the function returns.
 //
 // The call is sent again as the resend policy says, so it should be safe to repeat.
 // Interceptors and a Signer take no part, since they expect one reply.

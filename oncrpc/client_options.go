@@ -72,21 +72,24 @@ type Dialer struct {
 	AllowNoALPN bool
 
 	// DialContext, unless it is nil, makes the client's connections. The network may then
-	// have any name, and all but "udp", "udp4" and "udp6" are streams. The source port is
-	// the function's business, so a server's cache may not know a redial.
+	// have any name, and all but "udp", "udp4" and "udp6" are streams. The function
+	// chooses the source port. If a redial has another port, a server's cache takes the
+	// resent calls for new ones.
 	DialContext func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// NoRedial makes the first connection the only one. Once it breaks, every call fails.
 	NoRedial bool
 
-	// OnRedial, unless it is nil, is told of each connection after the first, with what
-	// ended the one before. It runs on a goroutine of its own, and may make calls.
+	// OnRedial, unless it is nil, is called for each connection after the first, with the
+	// error that ended the previous one. It runs on a goroutine of its own, and may make
+	// calls.
 	OnRedial func(cause error)
 
-	// Callbacks, unless it is nil, answers the calls that the server makes on this client's
-	// connection, as an NFSv4.1 server does. It needs a stream, and no socket of its own.
-	// The connection counts against its limits, MaxRecord too, and closes when it closes.
-	// A broken connection is dialled again only for the client's next call.
+	// Callbacks, unless it is nil, answers the calls that the server makes on this
+	// client's connection, as an NFSv4.1 server does. It needs a stream, and no socket of
+	// its own. That Server's limits apply to the connection, MaxRecord included. Closing
+	// that Server closes the connection. A broken connection is dialled again only for the
+	// client's next call.
 	Callbacks *Server
 
 	// DeadAfter is how long the server's host may leave a TCP connection unacknowledged
@@ -118,8 +121,9 @@ func Dial(ctx context.Context, network, address string) (*Client, error) {
 	return new(Dialer).Dial(ctx, network, address)
 }
 
-// Dial is NewClient, but makes the first connection at once. With TLS it only checks
-// the options: the probe names a program, so the first call connects.
+// Dial is NewClient, but makes the first connection at once. With TLS it only checks the
+// options, and the first call connects. That is because the request for TLS must name a
+// program.
 func (d *Dialer) Dial(ctx context.Context, network, address string) (*Client, error) {
 	c := d.NewClient(network, address)
 	err := c.invalid

@@ -91,9 +91,10 @@ func (c *Conn) peerIsGone(cause error) {
 // calls back. It never redials, and its Close does nothing. d may be nil. Only its options
 // for calls apply, such as Cred and Intercept, and not those for connecting.
 //
-// A handler must have detached before it waits for such a call. While a reply is awaited
-// the connection is read even if its calls cannot start, until they take 4 MiB or the
-// server's MaxBuffered runs out. Then the call fails with [ErrUnanswered].
+// A handler must detach before it waits for a callback. While a callback awaits its reply,
+// the server keeps reading the connection, and holds the calls that cannot start yet. If
+// those take 4 MiB, or the server's MaxBuffered runs out, the callback fails with
+// [ErrUnanswered].
 func (c *Conn) Client(d *Dialer) *Client {
 	d = cmp.Or(d, new(Dialer))
 	c.mu.Lock()

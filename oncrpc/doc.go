@@ -23,11 +23,14 @@
 //
 // # Room
 //
-// A server has MaxCalls detached calls and MaxBuffered bytes. When either runs out, the
-// connection that has been stalled longest is closed. If none is stalled, a stream waits
-// and a datagram is dropped. Detach and [Call.Reserve] are where a handler waits, so hold
-// no lock across them. A handler with large results calls Reserve before it fetches them,
-// and may send them from its own buffer with [Call.Lend].
+// A server's room is its budget of MaxCalls detached calls and MaxBuffered bytes. When
+// either runs out, the server closes the connection that has been stalled longest. A
+// stalled connection is one whose peer has stopped sending a call or reading its replies.
+// If none is stalled, a stream waits and a datagram is dropped.
+//
+// A handler waits for room in Detach and in [Call.Reserve], so it must hold no lock across
+// them. A handler with large results calls Reserve before it fetches them, and may send
+// them from its own buffer with [Call.Lend].
 //
 // # The route of a call
 //

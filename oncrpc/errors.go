@@ -7,8 +7,7 @@ import (
 	"github.com/hapax-rpc/hapax/internal/wire"
 )
 
-// An error from [Client.Call] that is no reply from the server wraps its cause
-// and one of these.
+// If [Client.Call] gets no reply, its error wraps one of these, and also the cause.
 var (
 	// ErrNotSent means that no copy of the call reached the server.
 	ErrNotSent = errors.New("call was not sent")
@@ -52,7 +51,8 @@ type Status uint32
 // deniedBit sets a reject_stat apart from an accept_stat.
 const deniedBit = 1 << 31
 
-// The statuses. With the last two the call is denied, and with the rest accepted.
+// The statuses. RPCMismatch and AuthError come in a reply of the kind MSG_DENIED, and the
+// others in one of the kind MSG_ACCEPTED.
 const (
 	ProgUnavail  Status = wire.ProgUnavail
 	ProgMismatch Status = wire.ProgMismatch

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// An Observer watches a server's traffic, for a capture, metrics or a log. Its
-// methods are called concurrently, on the way of every call, and must not block.
+// An Observer watches a server's traffic, for a capture, metrics or a log. Its methods are
+// called concurrently, and the reply waits for them, so they must not block.
 type Observer interface {
 	// Observe is told of each call just before its reply is sent. The Exchange and
 	// its slices are valid until it returns.
@@ -23,8 +23,9 @@ type Exchange struct {
 	Principal          string // as in the Call
 	Received, Answered time.Time
 
-	// Call and Reply are whole messages, without record marks. A server leaves Reply
-	// nil if it sent none. A proxy reports each apart, and leaves the other nil.
+	// Call and Reply are whole messages, without record marks. A server leaves Reply nil
+	// if it sent none. A proxy reports the call and the reply in an Exchange each, with
+	// the other field nil.
 	Call, Reply []byte
 
 	Results []byte // after a success: the end of Reply, or what an Authenticator wrapped there

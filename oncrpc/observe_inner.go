@@ -1,9 +1,10 @@
 package oncrpc
 
 // ObserveAs is for a handler that unwraps another call from its arguments and answers it,
-// as package once does. The server's observers then get proc, results and failure as the
-// Proc, Results and Err of the [Exchange], unless the handler returns an error.
-// Its Call and Reply stay the messages that travelled.
+// as package once does. It makes the server's observers see the inner call: proc, results
+// and failure become the Proc, Results and Err of the [Exchange]. The Exchange's Call and
+// Reply remain the outer messages. ObserveAs has no effect if the handler returns an
+// error.
 //
 // The failure is nil after a success. The results must not change until the reply is sent.
 func (c *Call) ObserveAs(proc Proc, results []byte, failure *Error) {

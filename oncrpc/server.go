@@ -24,16 +24,18 @@ import (
 // The fields must not change once the server has been given a socket.
 type Server struct {
 	// Quick promises that every handler returns within microseconds, or calls
-	// [Call.Detach] before it blocks. Handlers then run on the goroutine that read
-	// the call, and their replies leave together. Otherwise each call gets its own.
+	// [Call.Detach] before it blocks. Handlers then run on the goroutine that read the
+	// call, and their replies leave together. Without Quick, each call gets a goroutine of
+	// its own.
 	Quick bool
 
 	// Poll is how long a reader looks for the next call before it sleeps. It does so
 	// only on Linux, and only while calls keep coming. Negative means never.
 	Poll time.Duration
 
-	// DisableGSO sends each UDP reply to the kernel by itself. That is slower, but
-	// tcpdump on this host shows a segmented run of replies as one long datagram.
+	// DisableGSO sends each UDP reply to the kernel by itself. That is slower, but better
+	// for captures: without it, tcpdump on this host shows a run of replies as one long
+	// datagram.
 	DisableGSO bool
 
 	// MaxRecord bounds a call on a stream. A longer one closes its connection.
@@ -57,8 +59,8 @@ type Server struct {
 	// IdleTimeout closes a connection that has had no call for so long.
 	IdleTimeout time.Duration
 
-	// RecordTimeout closes a connection that takes so long to finish sending a
-	// record, to take the replies that wait for it, or to shake hands.
+	// RecordTimeout closes a connection whose client takes this long to finish sending a
+	// record, to read the replies that wait for it, or to finish the TLS handshake.
 	RecordTimeout time.Duration
 
 	// Allow, unless it is empty, lists the only clients that are heard. It does not
@@ -130,7 +132,7 @@ func (s *Server) Handle(program, version uint32, h Handler) {
 	s.routes.Store(&routes)
 }
 
-// AddObserver has o told of every call, beside any other observers. Call it before the
+// AddObserver adds o to the observers that are told of every call. Call it before the
 // server is given a socket.
 func (s *Server) AddObserver(o Observer) { s.observers = append(s.observers, o) }
 
@@ -303,7 +305,8 @@ type ServerStats struct {
 	Buffered int // bytes of unfinished records and unsent replies
 }
 
-// Stats returns the figures that MaxConns, MaxCalls and MaxBuffered bound.
+// Stats returns the server's load, to compare with MaxConns, MaxCalls and MaxBuffered.
+// MaxBuffered also counts the arguments of detached calls, which Buffered leaves out.
 func (s *Server) Stats() ServerStats {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -167,8 +167,9 @@ func (d *Decoder) Count(bound uint32, wireSize, goSize int) int {
 	return 0
 }
 
-// Reserve reports whether the budget allows one more value of goSize bytes, such
-// as the target of a pointer. If not, or after an error, d has failed.
+// Reserve reports whether the budget allows one more value of goSize bytes, such as the
+// target of a pointer. If it does not, Reserve records [ErrBudget]. After an earlier error
+// it reports false too.
 func (d *Decoder) Reserve(goSize int) bool { return d.spend(uint64(goSize)) }
 
 func (d *Decoder) spend(bytes uint64) bool {

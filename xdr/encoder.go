@@ -39,18 +39,23 @@ func (e *Encoder) Bytes() []byte {
 // Len returns the length of [Encoder.Bytes].
 func (e *Encoder) Len() int { return len(e.buf) + len(e.aside) }
 
-// SetAside is for transports, and lasts until the next Reset. It lets e leave one opaque
-// or string of 16 KiB or more out of its buffer: see [Encoder.Parts]. If borrowed is not
-// nil, that is data which lies within borrowed, and it is not copied. Otherwise it is the
-// first such data, and it is appended to the empty slice that allocate returns. A buffer
-// that grows past 16 KiB gets its memory from allocate too.
+// SetAside lets a transport send one large value separately from the rest of the encoding.
+// Until the next Reset, e may keep one opaque or string of 16 KiB or more out of its
+// buffer. [Encoder.Parts] returns that value.
+//
+// If borrowed is not nil, e sets aside only a value that lies within borrowed, and does
+// not copy it. Otherwise e sets aside the first large value, by appending it to the empty
+// slice that allocate returns.
+//
+// When e's own buffer grows past 16 KiB, its memory comes from allocate too.
 func (e *Encoder) SetAside(borrowed []byte, allocate func(n int) []byte) {
 	e.borrowed = borrowed
 	e.allocate = allocate
 }
 
-// Parts returns [Encoder.Bytes] without copying what was set aside: it belongs between
-// head and tail. If nothing was, head is everything.
+// Parts returns the bytes of [Encoder.Bytes] as three slices, without copying. The middle
+// one is the value that [Encoder.SetAside] kept out of the buffer. If there is no such
+// value, head has all the bytes.
 func (e *Encoder) Parts() (head, aside, tail []byte) {
 	if e.aside == nil {
 		return e.buf, nil, nil

@@ -1,8 +1,8 @@
 // Package xdr encodes and decodes the External Data Representation of RFC 4506.
 //
-// An [Encoder] appends to a byte slice and a [Decoder] reads from one. In both
-// the first error sticks, so a codec is a plain run of calls with one check at
-// its end. Codecs are usually written by "hapax gen" from a .x file.
+// An [Encoder] appends to a byte slice and a [Decoder] reads from one. Both keep their
+// first error, so a codec is a plain run of calls with one check at its end. Codecs are
+// usually written by "hapax gen" from a .x file.
 //
 // Decoding is safe on hostile input: a length is checked against its bound, the
 // bytes left and a memory budget before anything is allocated for it.

@@ -11,21 +11,21 @@ import (
 	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 )
 
-// A Cluster says where the nodes of a cluster are. In a [Config] it makes the
-// server one of them. Its methods need only some of the nodes, and no server in
-// this process.
+// A Cluster says where the nodes of a cluster are. In a [Config] it makes the server one
+// of them. Its methods call the nodes over the network. They need no server in this
+// process, and work while some nodes are down.
 type Cluster struct {
 	// Addresses has, by name, the HOST:PORT at which each node listens for the
 	// others. It is not the address for clients.
 	Addresses map[string]string
 
-	// TLS has the certificate to present in Certificates, and the cluster's
-	// authority in RootCAs. A certificate counts as a node's if it is valid for a
-	// server on some node's host; no other may replicate or change the members.
-	// Without TLS, anyone who can reach the addresses may.
+	// TLS has the certificate to present in Certificates, and the cluster's authority in
+	// RootCAs. A certificate counts as a node's if it is a valid server certificate for
+	// some node's host. Only the holder of such a certificate may replicate or change the
+	// members. Without TLS, anyone who can reach the addresses may.
 	TLS *tls.Config
 
-	// Version is what a node of this process tells the others of its program.
+	// Version is the program's version, which this node reports to the others.
 	Version string
 }
 

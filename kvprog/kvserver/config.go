@@ -78,8 +78,8 @@ type Config struct {
 	// others choose another. Give all the nodes the same.
 	ElectionTimeout time.Duration
 
-	// SnapshotAfter is by how many bytes a node's log grows before a snapshot
-	// replaces it, unless the last snapshot was larger than that.
+	// SnapshotAfter is how many bytes a node's log may grow by before a snapshot replaces
+	// it. If the last snapshot was larger, the log may grow by that snapshot's size.
 	SnapshotAfter int64
 
 	// Logger takes the server's complaints. Nil means [slog.Default].

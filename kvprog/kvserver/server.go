@@ -86,7 +86,7 @@ func newServer(config Config, backend store.Backend) *Server {
 	return s
 }
 
-// Register has rpc serve versions 1 to 3 of the KV program from s.
+// Register makes s the handler of versions 1 to 3 of the KV program in rpc.
 func (s *Server) Register(rpc *oncrpc.Server) {
 	for version := uint32(kvprog.KV_V1); version <= kvprog.KV_V3; version++ {
 		rpc.Handle(kvprog.KV_PROG, version, s)

@@ -25,7 +25,7 @@ type Subject struct {
 	// that servers cannot share.
 	Twin once.Store
 
-	// Increment adds 1 to the counter, in the transaction that ctx leads to.
+	// Increment adds 1 to the counter, in the transaction that ctx carries.
 	Increment func(ctx context.Context) error
 
 	// Count returns the counter as it is committed. It starts at 0. No Update is

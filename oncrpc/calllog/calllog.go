@@ -76,7 +76,8 @@ func (l *Log) Observe(e *oncrpc.Exchange) {
 // Closed does nothing.
 func (*Log) Closed(oncrpc.Peer) {}
 
-// Close returns when the logger has taken the lines that wait. Call it when the server has stopped.
+// Close returns when all queued lines have gone to the logger. Call it when the server has
+// stopped.
 func (l *Log) Close() {
 	l.stop()
 	<-l.stopped

@@ -14,7 +14,7 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 )
 
-// MinLimit is the smallest size limit that leaves room for a call.
+// MinLimit is the smallest size limit under which a capture can hold a call.
 const MinLimit = 4 << 10
 
 const (

@@ -40,7 +40,7 @@ func (p *Proxy) Totals() Totals {
 	return totals
 }
 
-// SetRules replaces the rules. Their counts, their dice and their clock start
+// SetRules replaces the rules. Their counts, their random choices and their clock start
 // afresh. Clients keep their connections and ports, and held messages stay held.
 func (p *Proxy) SetRules(rules []Rule) {
 	p.mu.Lock()

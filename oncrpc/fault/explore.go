@@ -50,7 +50,7 @@ type Report struct {
 
 // A Failure is a set of faults under which a run failed, and failed again.
 type Failure struct {
-	// Rules repeat it, and none of them can be left out. See [ParseRule].
+	// Rules reproduce the failure, and none of them can be left out. See [ParseRule].
 	Rules []string
 
 	// Err is the error of the second run.

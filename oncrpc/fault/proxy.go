@@ -57,9 +57,10 @@ type Config struct {
 	// The outcome names its faults, such as "dropped", or is [Forwarded].
 	Observer oncrpc.Observer
 
-	// MaxClients bounds the TCP connections, past which new ones are reset, and
-	// the UDP clients, past which the one silent longest loses its socket. As
-	// many sockets made by [NewPort] stay open for replies.
+	// MaxClients bounds three things, each on its own. Past this many TCP connections, new
+	// ones are reset. Past this many UDP clients, the one that has been silent longest
+	// loses its socket. And at most this many sockets made by [NewPort] stay open for
+	// replies.
 	MaxClients int
 
 	// MaxHeld bounds the bytes of delayed messages, each counted with 4 KiB

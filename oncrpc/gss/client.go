@@ -32,7 +32,7 @@ func (e *Error) Error() string { return e.cause.Error() }
 // ClientConfig holds the options of a [Client].
 type ClientConfig struct {
 	// Service is the server's name in Kerberos: NAME@HOST, or a principal such as
-	// NAME/HOST@REALM. A bare NAME stands for NAME@ the host in the address that is dialled.
+	// NAME/HOST@REALM. With a bare NAME, HOST is the host in the address that is dialled.
 	Service string
 
 	// Security is what every call gets. Zero means Krb5p.

@@ -76,7 +76,8 @@ func NewServer(config ServerConfig) (*Server, error) {
 	return s, nil
 }
 
-// Reload reads the keytab again. Contexts stay as they are, and after an error so do the keys.
+// Reload reads the keytab again. Existing contexts stay valid. After an error the server
+// keeps the keys that it had.
 func (s *Server) Reload() error {
 	keytab, err := krb5.ReadKeytab(s.config.Keytab)
 	if err != nil {

@@ -36,7 +36,8 @@ type Metrics struct {
 	all     []prometheus.Collector
 }
 
-// New returns the metrics of server. They count calls once they are its observer.
+// New returns the metrics of server. To have them count calls, pass them to
+// [oncrpc.Server.AddObserver].
 //
 // The generator writes a table of names for each program. Every procedure that is
 // in none of them counts as "other", so no client can make the series grow.

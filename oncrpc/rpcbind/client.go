@@ -68,9 +68,10 @@ func (c *Client) Close() error {
 // TCP or UDP. If only other versions are registered it returns the address of
 // one of those, and if none is, an error that wraps [ErrNotRegistered].
 //
-// However versions 4 and 3 of the protocol fail, version 2 is tried before ctx ends.
-// If the portmapper names another IP address than its own, Lookup tries that address,
-// and returns the portmapper's in its place if it cannot be reached.
+// If versions 4 and 3 of the protocol fail, for whatever reason, Lookup tries version 2
+// before ctx ends. If the portmapper names an IP address other than its own, Lookup tests
+// that address. If it cannot be reached, Lookup returns the portmapper's address with the
+// program's port.
 func (c *Client) Lookup(ctx context.Context, program, version uint32) (netip.AddrPort, error) {
 	wanted := Entry{Program: program, Version: version, NetID: c.netid}
 	addr, err := request[netip.AddrPort]{
@@ -143,8 +144,8 @@ var dump = request[[]Entry]{
 	},
 }
 
-// Set registers e, and reports whether the portmapper took it. It does not
-// while the version has an entry with another address on that transport.
+// Set registers e, and reports whether the portmapper took it. A portmapper refuses e if
+// it has an entry for the same program, version and transport at another address.
 // Portmappers take Set and Unset only from their own machine.
 func (c *Client) Set(ctx context.Context, e Entry) (bool, error) {
 	return request[bool]{
@@ -159,9 +160,9 @@ func (c *Client) Set(ctx context.Context, e Entry) (bool, error) {
 	}.inNewest(ctx, c)
 }
 
-// Unset removes the entry with e's program, version and netid, and reports
-// whether the portmapper agreed. An empty netid stands for every transport,
-// and version 2 always removes both of its own.
+// Unset removes the entry with e's program, version and netid, and reports whether the
+// portmapper agreed. An empty netid stands for every transport. Version 2 of the protocol
+// always removes the entries for both TCP and UDP.
 func (c *Client) Unset(ctx context.Context, e Entry) (bool, error) {
 	return request[bool]{
 		newer: func(ctx context.Context, b binder) (bool, error) { return b.Unset(ctx, e.binding()) },

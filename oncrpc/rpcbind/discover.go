@@ -29,9 +29,9 @@ func Discover(ctx context.Context, address string, program, version uint32) ([]E
 // Discover asks every portmapper that hears address where a program listens. It
 // gathers the replies until ctx ends, and returns them sorted by address.
 //
-// The address is a broadcast or multicast one, such as "192.0.2.255" or
-// "ff02::202%eth0", and may have a port. An empty one stands for the broadcast
-// address of each IPv4 subnet of this machine. It is an error only if none of them works.
+// The address is a broadcast or multicast one, such as "192.0.2.255" or "ff02::202%eth0",
+// and may have a port. An empty one stands for the broadcast address of each IPv4 subnet
+// of this machine. Discover then fails only if it can send to none of them.
 func (d *Dialer) Discover(ctx context.Context, address string, program, version uint32) ([]Endpoint, error) {
 	targets, port, err := discoveryTargets(ctx, address)
 	if err != nil {

@@ -1,10 +1,10 @@
 // Package rpcbind finds and advertises RPC programs through a portmapper, in
 // versions 2 to 4 of the protocol of RFC 1833.
 //
-// A client calls [Lookup] to learn where a program listens, or [Discover] to find
-// its servers by broadcast. A server calls [Register], which uses the system's
-// rpcbind or, when there is none, runs a portmapper inside the process. A [Client]
-// makes the single calls.
+// A client calls [Lookup] to learn where a program listens, or [Discover] to find its
+// servers by broadcast. A server calls [Register], which uses the system's rpcbind or,
+// when there is none, runs a portmapper inside the process. A [Client] makes individual
+// calls to one portmapper.
 package rpcbind
 
 import (

@@ -64,8 +64,8 @@ type Registration struct {
 // Registered reports whether a portmapper took the service's entries.
 func (r *Registration) Registered() bool { return r.registered }
 
-// String says in one line where the service is registered or, if nowhere, why,
-// with an rpcinfo command that finds it all the same.
+// String says in one line where the service is registered. If it is not registered, the
+// line says why, and gives an rpcinfo command that reaches the service directly.
 func (r *Registration) String() string { return r.summary }
 
 // Close removes the service's entries, or stops the embedded portmapper.

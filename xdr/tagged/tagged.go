@@ -14,8 +14,8 @@
 //
 // # Tags
 //
-// The key is "xdr", and options are separated by commas. The last is this
-// package's own, and go-xdr ignores it. Unknown options mean nothing.
+// The key is "xdr", and options are separated by commas. The option max is this package's
+// own, and go-xdr ignores it. Unknown options are ignored.
 //
 //	optional      a pointer that may be nil
 //	opaque=false  bytes that are an array of integers
