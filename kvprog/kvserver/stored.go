@@ -55,7 +55,7 @@ func (r *responder) commitWrite(ctx context.Context, call *oncrpc.Call) (kvprog.
 	if r.command.Kind != machine.CACHED_WRITE {
 		status := r.commit(ctx, call)
 		if status != machine.NeedsCall {
-			return status, nil
+			return r.unlessMisleading(call, status)
 		}
 		stored.hasReplies.Store(true)
 		r.identify(call)
@@ -68,10 +68,21 @@ func (r *responder) commitWrite(ctx context.Context, call *oncrpc.Call) (kvprog.
 	} else if err == nil {
 		return kvprog.KV_UNAVAILABLE, nil
 	}
-	// A stock client on UDP would take either status for the call's result, though an
-	// earlier copy may have run. If it hears nothing it sends a copy, which settles the call.
-	unsettled := status == kvprog.KV_UNKNOWN || status == kvprog.KV_UNAVAILABLE
-	if unsettled && stored.stores() && call.Peer.Transport == oncrpc.UDP {
+	return r.unlessMisleading(call, status)
+}
+
+// unlessMisleading withholds a status that a stock client on UDP would take for the
+// call's result, though a copy may have run. If that client hears nothing it sends
+// another copy, which settles the call.
+func (r *responder) unlessMisleading(call *oncrpc.Call, status kvprog.KVStatus) (kvprog.KVStatus, error) {
+	if call.Proc.Version != kvprog.KV_V1 || call.Peer.Transport != oncrpc.UDP {
+		return status, nil
+	}
+	s := r.server
+	switch {
+	case status == kvprog.KV_UNKNOWN && s.stored.stores(): // or else the next copy could run too
+		return 0, oncrpc.ErrDrop
+	case status == kvprog.KV_UNAVAILABLE && (s.stored.stores() || s.backend.Stats().Cache.Entries > 0):
 		return 0, oncrpc.ErrDrop
 	}
 	return status, nil

@@ -1,6 +1,7 @@
 package kvserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,7 @@ type stockCall struct {
 	transport  oncrpc.Transport
 	xid, uid   uint32
 	key, value string
+	datagram   int // the most bytes of results on UDP, if not libtirpc's
 }
 
 var firstCall = stockCall{from: "10.0.0.1:700", transport: oncrpc.UDP, xid: 1, key: "k", value: "x"}
@@ -57,7 +59,7 @@ func (c stockCall) send(s *Server) (result kvprog.KVResult, err error) {
 		MaxReply: 2 << 20,
 	}
 	if c.transport == oncrpc.UDP {
-		call.MaxReply = 8776
+		call.MaxReply = cmp.Or(c.datagram, 8776)
 	}
 	call.Args.Reset(must(xdr.Append(nil, new(pair(c.key, c.value)))))
 	if err := s.ServeRPC(context.Background(), call); err != nil {
@@ -162,7 +164,7 @@ func TestStoredReplyLastsItsTTLOfUptime(t *testing.T) {
 				time.Sleep(5*time.Second - time.Millisecond)
 				firstCall.gets(t, s, 2)
 				time.Sleep(time.Minute - time.Millisecond)
-				firstCall.gets(t, s, 2) // which starts the TTL afresh
+				firstCall.gets(t, s, 2)                         // which starts the TTL afresh
 				time.Sleep(30*time.Second + 3*time.Millisecond) // a step has just begun
 				s.Close()
 				time.Sleep(time.Hour)
@@ -260,6 +262,48 @@ func TestCopySettlesAnUnknownOutcome(t *testing.T) {
 
 	firstCall.gets(t, s, 1)
 	onTCP.gets(t, s, 2)
+}
+
+// After KV_USE_TCP a client would make the write again, as a new call.
+func TestCopyOfAWriteThatRanIsNotSentToTCP(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend := store.NewMemory(0)
+		s := serveFrom(t, backend, &drc.Config{TTL: time.Minute})
+		long := firstCall.with(func(c *stockCall) { c.value = strings.Repeat("x", 2000) })
+		long.underXID(9).gets(t, s, 1)
+		long.gets(t, s, 2)
+
+		narrow := long.with(func(c *stockCall) { c.datagram = 1400 })
+		narrow.gets(t, serveFrom(t, backend, nil), kvprog.KV_UNKNOWN)
+		for range 5 { // the copies keep the reply from expiring
+			narrow.gets(t, s, oncrpc.ErrDrop)
+			time.Sleep(30 * time.Second)
+		}
+		long.gets(t, s, 2)
+	})
+}
+
+func TestNodeWithoutTheFlagDoesNotRefuseACopyThatRan(t *testing.T) {
+	backend := &troubled{Backend: store.NewMemory(0)}
+	backend.format.Store(machine.CACHE_FORMAT)
+	config := Config{Dir: t.TempDir(), Cache: drc.New(drc.Config{})}
+	check(config.resolve())
+	plain := newServer(config, backend)
+	defer plain.Close()
+
+	backend.leaderless.Store(true)
+	firstCall.underXID(9).gets(t, plain, kvprog.KV_UNAVAILABLE) // with no stored replies, that is true
+	backend.leaderless.Store(false)
+	firstCall.gets(t, serveFrom(t, backend, new(drc.Config)), 1)
+
+	backend.leaderless.Store(true)
+	firstCall.gets(t, plain, oncrpc.ErrDrop)
+	backend.leaderless.Store(false)
+	firstCall.gets(t, plain, 1)
+
+	// This node stores no reply, so it must not invite a copy of a write that may have run.
+	backend.doubtful.Store(true)
+	firstCall.underXID(2).gets(t, plain, kvprog.KV_UNKNOWN)
 }
 
 func TestStoredCacheAgesOnlyUnderALeader(t *testing.T) {

@@ -106,11 +106,18 @@ func (c *Call) key(port uint32) [16]byte {
 // replayCached answers a copy, and starts its reply's TTL afresh.
 func (m *Machine) replayCached(c *Command, stored *cached, r *Result) kvprog.KVStatus {
 	status := kvprog.KVStatus(stored.Status)
-	if status == kvprog.KV_OK && ReplySize(len(stored.Value)) > int(c.Room) {
+	size := ReplySize(len(stored.Value))
+	carried := size <= int(c.Call.MaxReply)
+	if carried && size > int(c.Room) {
 		return r.needsRoom(len(stored.Value))
 	}
 	m.forget(stored)
 	m.keep(stored)
+	if status == kvprog.KV_OK && !carried {
+		// This server sends shorter datagrams than the first did. After KV_USE_TCP
+		// the client would make the write again, as a new call.
+		return kvprog.KV_UNKNOWN
+	}
 	m.usage.Cache.Hits++
 	r.Origin = REPLAYED
 	r.Number = stored.Revision
