@@ -71,21 +71,24 @@ func (r *responder) commitWrite(ctx context.Context, call *oncrpc.Call) (kvprog.
 	return r.unlessMisleading(call, status)
 }
 
-// unlessMisleading withholds a status that a stock client on UDP would take for the
-// call's result, though a copy may have run. If that client hears nothing it sends
-// another copy, which settles the call.
+// unlessMisleading passes on a status, unless a client of version 1 would wrongly take
+// it for the call's result. KV_UNAVAILABLE speaks only for this copy, and another may
+// have run or be about to. A client on UDP that hears nothing sends a further copy,
+// which settles the call.
 func (r *responder) unlessMisleading(call *oncrpc.Call, status kvprog.KVStatus) (kvprog.KVStatus, error) {
-	if call.Proc.Version != kvprog.KV_V1 || call.Peer.Transport != oncrpc.UDP {
-		return status, nil
-	}
 	s := r.server
 	switch {
-	case status == kvprog.KV_UNKNOWN && s.stored.stores(): // or else the next copy could run too
-		return 0, oncrpc.ErrDrop
+	case call.Proc.Version != kvprog.KV_V1:
+		return status, nil
+	case status == kvprog.KV_UNKNOWN && s.stored.stores(): // or else that copy could run too
 	case status == kvprog.KV_UNAVAILABLE && (s.stored.stores() || s.backend.Stats().Cache.Entries > 0):
+	default:
+		return status, nil
+	}
+	if call.Peer.Transport == oncrpc.UDP {
 		return 0, oncrpc.ErrDrop
 	}
-	return status, nil
+	return kvprog.KV_UNKNOWN, nil
 }
 
 // identify adds to the responder's write which call it is.

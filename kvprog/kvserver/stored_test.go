@@ -257,11 +257,49 @@ func TestCopySettlesAnUnknownOutcome(t *testing.T) {
 
 	backend.leaderless.Store(true)
 	firstCall.gets(t, s, oncrpc.ErrDrop)
-	onTCP.gets(t, s, kvprog.KV_UNAVAILABLE)
+	onTCP.gets(t, s, kvprog.KV_UNKNOWN)
 	backend.leaderless.Store(false)
 
 	firstCall.gets(t, s, 1)
 	onTCP.gets(t, s, 2)
+}
+
+// A forgetful back end runs its first write and never says so, and refuses the second.
+type forgetful struct {
+	store.Backend
+	writes atomic.Int32
+	ran    chan struct{}
+	ended  <-chan struct{}
+}
+
+func (b *forgetful) Commit(ctx context.Context, c *machine.Command, r *machine.Result) error {
+	if c.Kind != machine.CACHED_WRITE {
+		return b.Backend.Commit(ctx, c, r)
+	}
+	switch b.writes.Add(1) {
+	case 1:
+		check(b.Backend.Commit(ctx, c, r))
+		close(b.ran)
+		<-b.ended
+		return errors.New("the leader is lost")
+	case 2:
+		<-b.ran
+		return store.ErrUnavailable
+	}
+	return b.Backend.Commit(ctx, c, r)
+}
+
+// After KV_UNAVAILABLE a client makes the write again, as a new call.
+func TestRefusedCopyDoesNotMakeAClientWriteTwice(t *testing.T) {
+	for _, network := range []string{"udp", "tcp"} {
+		backend := &forgetful{Backend: store.NewMemory(0), ran: make(chan struct{}), ended: t.Context().Done()}
+		r := expose(t, serveFrom(t, backend, new(drc.Config)))
+		dialer := kvprog.Dialer{Scheme: kvprog.SchemeDRC, RPC: oncrpc.Dialer{Retransmit: 20 * time.Millisecond}}
+		client := must(dialer.NewClient(network, r.address))
+		defer client.Close()
+		client.Append(r.ctx, "k", []byte("x")) // it may or may not learn the outcome
+		r.is(ok, "x")(r.KVGet(r.ctx, "k"))
+	}
 }
 
 // After KV_USE_TCP a client would make the write again, as a new call.
