@@ -19,12 +19,14 @@ import (
 	"github.com/hapax-rpc/hapax/cmd/internal/load"
 	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 var (
 	length  = flag.Duration("chaos", 0, "go on with faults for so long, after one of each kind")
 	seed    = flag.Uint64("chaos-seed", 1, "seed of the faults and the calls")
 	keepDir = flag.String("chaos-out", "", "keep history.jsonl in this directory")
+	stored  = flag.Bool("chaos-drc-store", false, "give the nodes --drc-store, and add clients of version 1")
 )
 
 // A fault begins, and returns what ends it.
@@ -116,7 +118,11 @@ func partition(n *node, from []*node) (heal func()) {
 func TestLongChaos(t *testing.T) {
 	testenv.Long(t)
 	t.Parallel()
-	r := newRig(t, true, "--election-timeout", "200ms", "--snapshot-after", "64KiB", "--lease", "4s", "--id-batch", "50")
+	flags := []string{"--election-timeout", "200ms", "--snapshot-after", "64KiB", "--lease", "4s", "--id-batch", "50"}
+	if *stored {
+		flags = append(flags, "--drc-store", "--drc-entries", "200") // so few that replies are evicted
+	}
+	r := newRig(t, true, flags...)
 	finish := r.recordHistory()
 	dice, tally := rand.New(rand.NewPCG(*seed, 0)), map[string]int{}
 	for round, began := 0, time.Now(); round < len(faults) || time.Since(began) < *length; round++ {
@@ -191,6 +197,12 @@ func (r *rig) startClients(recorder *history.Recorder) (stop func()) {
 		configs = append(configs,
 			load.Config{Addresses: []string{n.address}, Mix: load.Mix{history.Get: 2, history.ID: 1}, Depth: 2, Timeout: 150 * time.Millisecond},
 			load.Config{Addresses: []string{n.address}, Mix: writing, Timeout: 800 * time.Millisecond})
+		if slices.Contains(r.flags, "--drc-store") {
+			stock := kvprog.Dialer{Scheme: kvprog.SchemeDRC, RPC: oncrpc.Dialer{Retransmit: 20 * time.Millisecond}}
+			for _, network := range []string{"udp", "tcp"} {
+				configs = append(configs, load.Config{Addresses: []string{n.address}, Mix: writing, Connections: 2, Network: network, Dialer: stock})
+			}
+		}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
