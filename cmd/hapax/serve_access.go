@@ -22,6 +22,11 @@ import (
 // errForbidden answers a caller who has proved a name, and may not make the call.
 var errForbidden = &oncrpc.Error{Status: oncrpc.AuthError, Auth: oncrpc.AuthFailed}
 
+var (
+	clerkGet = oncrpc.Proc{Program: kvprog.KV_PROG, Version: kvprog.KV_V2, Procedure: kvprog.KV_CLERK_GET}
+	plainGet = oncrpc.Proc{Program: kvprog.KV_PROG, Version: kvprog.KV_V3, Procedure: kvprog.KV_SESSION_GET}
+)
+
 type right int
 
 const (
@@ -138,12 +143,16 @@ func (s *serve) handle(store *kvserver.Server) {
 }
 
 func (a *accessList) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
-	needed := rightFor(call.Proc)
+	held := a.principals[call.Principal]
 	var certificate *x509.Certificate
 	if session := call.Peer.TLS; session != nil && len(session.VerifiedChains) > 0 {
 		certificate = session.VerifiedChains[0][0]
+		held = max(held, a.rightOf(certificate))
 	}
-	if a.principals[call.Principal] >= needed || certificate != nil && a.rightOf(certificate) >= needed {
+	switch {
+	case held == mayRead && call.Proc == clerkGet:
+		return a.getWithoutClerk(ctx, call)
+	case held >= rightFor(call.Proc):
 		return a.next.ServeRPC(ctx, call)
 	}
 
@@ -156,6 +165,18 @@ func (a *accessList) ServeRPC(ctx context.Context, call *oncrpc.Call) error {
 	}
 	a.log.Warn("refused a call that --writer and --reader do not allow", who...)
 	return errForbidden
+}
+
+// getWithoutClerk serves a reader's KV_CLERK_GET as the plain GET that has the same result.
+// The clerk could be a writer's, whose stored reply the acknowledgement would discard.
+func (a *accessList) getWithoutClerk(ctx context.Context, call *oncrpc.Call) error {
+	new(kvprog.KVClerk).DecodeXDR(&call.Args)
+	if call.Args.Err() != nil {
+		return oncrpc.ErrGarbageArgs
+	}
+	call.Proc = plainGet
+	defer func() { call.Proc = clerkGet }()
+	return a.next.ServeRPC(ctx, call)
 }
 
 func (a *accessList) rightOf(certificate *x509.Certificate) right {
