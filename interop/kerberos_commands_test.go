@@ -48,6 +48,14 @@ func TestKerberosInTheCommands(t *testing.T) {
 		says(t, 2, "get k --scheme "+scheme+as("carol"), "AUTH_FAILED")
 	}
 	says(t, 2, kv+" KV_NEXT_ID"+as("bob"), "AUTH_FAILED")
+	// A reader's acknowledgement must not discard the reply that a writer's clerk still needs.
+	write := kv + ` KV_CLERK_WRITE {"clerk":{"id":7,"seq":1,"ack":0},"write":{"op":"KV_OP_APPEND","append":{"key":"log","value":"x"}}}` + as("alice")
+	first := says(t, 0, write, "KV_OK")
+	says(t, 0, kv+` KV_CLERK_GET {"clerk":{"id":7,"seq":2,"ack":1},"key":"k"}`+as("bob"), "first-secret")
+	says(t, 0, write, first)
+	says(t, 0, kv+` KV_CLERK_GET {"clerk":{"id":7,"seq":2,"ack":1},"key":"k"}`+as("alice"), "first-secret")
+	says(t, 0, write, "KV_STALE")
+
 	says(t, 0, "list"+as("bob"), "k\n")
 	says(t, 0, "stats"+as("bob"))
 
@@ -82,6 +90,8 @@ func TestKerberosInTheCommands(t *testing.T) {
 	says(t, 2, start+"--keytab=", "--keytab is empty")
 	says(t, 2, start+"--min-sec krb5p", "needs --keytab")
 	says(t, 2, start+"--keytab "+r.Path("krb5.conf"), "is not a keytab")
+	node := "--node a --cluster a=" + testenv.LastingAddress(t) + " --data " + t.TempDir()
+	says(t, 2, start+node+" --keytab "+r.Keytab("server"), "--cluster-tls-cert")
 	says(t, 2, start+"--writer alice", "nothing proves")
 	says(t, 2, start+"--reader= --keytab "+r.Keytab("server"), "the name is empty")
 	says(t, 2, start+"--reader CN=bob --keytab "+r.Keytab("server"), "needs --tls-ca")

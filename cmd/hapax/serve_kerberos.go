@@ -35,6 +35,10 @@ func (s *serve) configureKerberos(flags *pflag.FlagSet) (err error) {
 	default:
 		return nil
 	}
+	if s.store.Node != "" && s.clusterTLS() == nil {
+		return errors.New("--keytab does not guard the port for the other nodes, through which anyone could write; " +
+			"give --cluster-tls-cert, --cluster-tls-key and --cluster-tls-ca")
+	}
 	k.config.Logger = s.log
 	k.server, err = gss.NewServer(k.config)
 	if err != nil {
