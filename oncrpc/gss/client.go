@@ -82,9 +82,6 @@ func NewClient(config ClientConfig) (*Client, error) {
 	return c, nil
 }
 
-// Principal returns the name by which servers know the client.
-func (c *Client) Principal() string { return c.credentials.Principal() }
-
 // Authenticate is for [oncrpc.Dialer].Authenticate. Each RPC client gets a context of its own.
 //
 // A call that fails for want of a context returns an error that wraps [oncrpc.ErrNotSent],

@@ -200,6 +200,57 @@ func TestAnImpostorsReplyMakesNoContext(t *testing.T) {
 	}
 }
 
+func TestTheClientTakesOnlyWhatTheServerSigned(t *testing.T) {
+	r := newRig(t, realm.Start(t), ServerConfig{})
+	alice, socket := r.client("alice", Krb5), r.socket("udp")
+	exchange := func(call wire.Call) (verifier oncrpc.Auth, results []byte) {
+		reply, err := wire.ParseReply(r.send(socket, encode(call)).Reply)
+		check(t, err)
+		return oncrpc.Auth{Flavor: Flavor, Body: reply.Verf.Body}, reply.Results
+	}
+
+	// Under krb5, only the verifier ties a reply to its call.
+	c := r.newContext(alice)
+	verifier, results := exchange(draftOf(c, Krb5, 1, 1, read).signed())
+	for number, want := range map[uint32]error{1: nil, 2: errNotForCall} {
+		for _, success := range []bool{true, false} {
+			s := signer{security: Krb5, copies: []signed{{c, number}}}
+			if _, err := s.Verify(verifier, results, success); err != want {
+				t.Errorf("call %d, given the reply to call 1: %v", number, err)
+			}
+		}
+	}
+
+	ticket, err := alice.credentials.Ticket(t.Context(), alice.service, nil)
+	check(t, err)
+	h, call := &handshake{ticket: ticket}, r.creationCall(alice, 2, time.Now())
+	_, call.Args, err = h.Sign(nil, nil)
+	check(t, err)
+	verifier, results = exchange(call)
+	changed := bytes.Clone(results)
+	changed[4+len(handle{})+8] ^= 1 // past the handle and the statuses
+	if _, err := h.Verify(verifier, changed, true); err == nil {
+		t.Error("the client took a changed window")
+	}
+	_, err = h.Verify(verifier, results, true)
+	check(t, err)
+}
+
+func TestAServerThatDeniesEveryContextEndsTheCall(t *testing.T) {
+	r := newRig(t, realm.Start(t), ServerConfig{}, func(r *rig) {
+		r.rpc.Handle(null.Program, null.Version, oncrpc.HandlerFunc(func(context.Context, *oncrpc.Call) error {
+			if r.runs.Add(1) > maxContextsPerCall {
+				return nil
+			}
+			return errCredProblem
+		}))
+	})
+	err := r.dial(r.client("alice", Krb5), oncrpc.Dialer{Retransmit: time.Minute}, "tcp", r.address).Call(t.Context(), read, nil, nil)
+	if !errors.Is(err, oncrpc.ErrUnanswered) || !strings.Contains(err.Error(), "denies each new context") {
+		t.Errorf("after %d denials: %v", r.runs.Load(), err)
+	}
+}
+
 func TestEachTroubleSaysWhatToDo(t *testing.T) {
 	r := newRig(t, realm.Start(t), ServerConfig{})
 	in := r.realm

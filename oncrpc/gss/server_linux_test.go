@@ -83,6 +83,9 @@ func TestARepeatedNumberNeverRuns(t *testing.T) {
 	want("another XID", r.send(socket, draftOf(c, Krb5, 2, 1, read).bytes()), repeated, 1)
 	want("another procedure", r.send(socket, draftOf(c, Krb5, 1, 1, write).bytes()), repeated, 1)
 	want("other arguments", r.send(socket, otherArgs.bytes()), repeated, 1)
+	spoilt := draftOf(c, Krb5i, 1, 1, read).signed()
+	spoilt.Args[8] ^= 1
+	want("a wrong checksum", r.send(socket, encode(spoilt)), repeated, 1)
 	want("another address", r.send(r.socket("udp"), first.bytes()), repeated, 1)
 
 	for n := range uint32(keptReplies) {
@@ -132,6 +135,9 @@ func TestBadCallsChangeNothing(t *testing.T) {
 			{name: "a changed procedure", after: func(c *wire.Call, _ draft) { c.Procedure = read.Procedure }, want: errCredProblem},
 			{name: "a wrong header checksum", after: func(c *wire.Call, _ draft) { flip(c.Verf.Body) }, want: errCredProblem},
 			{name: "a cut header checksum", after: func(c *wire.Call, _ draft) { c.Verf.Body = c.Verf.Body[:16] }, want: errCredProblem},
+			{name: "a verifier of another flavor", after: func(c *wire.Call, _ draft) { c.Verf.Flavor = 0 }, want: errCredProblem},
+			{name: "a forged destruction", want: errCredProblem, before: func(d *draft) { d.cred.step, d.proc = stepDestroy, null },
+				after: func(c *wire.Call, _ draft) { flip(c.Verf.Body) }},
 			{name: "no verifier", after: func(c *wire.Call, _ draft) { c.Verf = wire.Auth{} }, want: errCredProblem},
 			{name: "a wrong checksum", after: func(c *wire.Call, _ draft) { flip(c.Args) }, want: oncrpc.ErrGarbageArgs},
 			{name: "changed arguments", after: func(c *wire.Call, _ draft) { flip(c.Args[:22]) }, want: oncrpc.ErrGarbageArgs},

@@ -130,6 +130,44 @@ func TestTokens(t *testing.T) {
 	}
 }
 
+func TestNoKeyOrConfounderComesTwice(t *testing.T) {
+	f := newForge(&suites[0])
+	k, message := f.serviceKey, []byte("a message")
+	if bytes.Equal(k.encrypt(9, message).Cipher, k.encrypt(9, message).Cipher) {
+		t.Error("one message has the same ciphertext twice")
+	}
+
+	// After a restart, a server takes a recorded token for a new one.
+	offer := must(f.ticket().Offer(noon))
+	first, _ := f.keytab().Accept(offer.Token, here, noon)
+	replayed, _ := f.keytab().Accept(offer.Token, here, noon)
+	if replayed.Session.VerifyMIC(message, must(offer.Finish(first.Reply)).AppendMIC(nil, message)) == nil {
+		t.Error("a replayed token gives the same key")
+	}
+}
+
+// A client that asks for no proof from the server gets no token, and its own subkey stands.
+func TestAHandshakeThatIsNotMutual(t *testing.T) {
+	f := newForge(&suites[0])
+	offer := must(f.ticket().Offer(noon))
+	message, _ := unframe(tokenRequest, offer.Token)
+	var request messages.APReq
+	if err := request.Unmarshal(message); err != nil {
+		t.Fatal(err)
+	}
+	request.APOptions = types.NewKrbFlags()
+	accepted, refusal := f.keytab().Accept(frame(tokenRequest, must(request.Marshal())), here, noon)
+	if refusal != nil || accepted.Reply != nil {
+		t.Fatalf("%+v, %+v", accepted, refusal)
+	}
+	if err := accepted.Session.VerifyMIC(message, newSession(offer.subkey, false, false, 1).AppendMIC(nil, message)); err != nil {
+		t.Error(err)
+	}
+	if mutual, _ := f.keytab().Accept(offer.Token, here, noon); mutual.ID != accepted.ID {
+		t.Error("a replay with other options, which nothing signs, passes for a new token")
+	}
+}
+
 func TestAcceptRefuses(t *testing.T) {
 	type part = messages.EncTicketPart
 	rc4 := types.EncryptionKey{KeyType: etypeID.RC4_HMAC, KeyValue: make([]byte, 16)}
