@@ -83,6 +83,7 @@ func NewClient(config ClientConfig) (*Client, error) {
 }
 
 // Authenticate is for [oncrpc.Dialer].Authenticate. Each RPC client gets a context of its own.
+// [oncrpc.Dialer.Broadcast] does not use it, and sends its arguments in clear text.
 //
 // A call that fails for want of a context returns an error that wraps [oncrpc.ErrNotSent],
 // or [oncrpc.ErrUnanswered] if a copy was sent before. If Kerberos is the cause, it also
