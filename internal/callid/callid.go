@@ -25,7 +25,8 @@ func Stock(call *oncrpc.Call) Digest {
 	peer := &call.Peer
 	b := appendOpaque(make([]byte, 0, 128), peer.Transport.String())
 	if peer.Addr.IsValid() {
-		b = appendOpaque(b, peer.Addr.Addr().AsSlice())
+		ip := peer.Addr.Addr().As16() // AsSlice would allocate
+		b = appendOpaque(b, ip[len(ip)-peer.Addr.Addr().BitLen()/8:])
 		b = appendOpaque(b, peer.Addr.Addr().Zone())
 		b = binary.BigEndian.AppendUint32(b, uint32(peer.Addr.Port()))
 	} else {
