@@ -28,7 +28,7 @@ const patient = " --timeout 40s"
 
 func TestAuditLibtirpc(t *testing.T) {
 	t.Parallel()
-	ports := start(t, command(t, buildC(t, "server"), "cache")).await(`listening on (\d+) (\d+)\n`)
+	ports := testenv.Start(t, command(t, buildC(t, "server"), "cache")).Await(`listening on (\d+) (\d+)\n`)
 	udp := auditServer(t, 1, "--server 127.0.0.1:"+ports[0]+patient+" --udp --max-calls 8000 kv")
 	udp.hasChecksOf(t, "libtirpc")
 	udp.hasRepliesOf(t, "libtirpc")
@@ -71,12 +71,12 @@ func TestLongAuditGanesha(t *testing.T) {
 		// A proxy with no rules changes no verdict.
 		proxy := startProxy(t, ganesha.Address)
 		auditServer(t, 1, "--server "+proxy.address+" --max-calls 0 nfs3 /export").hasChecksOf(t, "Ganesha")
-		expect(t, exits(t, 2, command(t, "hapax", "audit", "--server", "127.0.0.1", "nfs3", "/nowhere")), "cannot mount /nowhere")
+		expect(t, testenv.Exits(t, 2, command(t, "hapax", "audit", "--server", "127.0.0.1", "nfs3", "/nowhere")), "cannot mount /nowhere")
 
-		interrupted := start(t, command(t, "hapax", "audit", "--server", "127.0.0.1", "--max-calls", "0", "nfs3", "/export"))
-		interrupted.await("other-user")
-		if status := interrupted.end(syscall.SIGINT); status != 1 {
-			t.Errorf("exit status %d after an interrupt:\n%s", status, interrupted.output())
+		interrupted := testenv.Start(t, command(t, "hapax", "audit", "--server", "127.0.0.1", "--max-calls", "0", "nfs3", "/export"))
+		interrupted.Await("other-user")
+		if status := interrupted.End(syscall.SIGINT); status != 1 {
+			t.Errorf("exit status %d after an interrupt:\n%s", status, interrupted.Output())
 		}
 		if left := run(t, "nfs-ls", "nfs://127.0.0.1/export"); left != "" {
 			t.Errorf("the audit left:\n%s", left)
@@ -147,8 +147,8 @@ type findings struct {
 
 func auditServer(t *testing.T, status int, args string) findings {
 	t.Helper()
-	f := findings{output: exits(t, status, command(t, "hapax", strings.Fields("audit --json --max-wait 0 --timeout 20s "+args)...))}
-	check(t, json.Unmarshal([]byte(f.output[strings.Index(f.output, `{"checks"`):]), &f))
+	f := findings{output: testenv.Exits(t, status, command(t, "hapax", strings.Fields("audit --json --max-wait 0 --timeout 20s "+args)...))}
+	testenv.Check(t, json.Unmarshal([]byte(f.output[strings.Index(f.output, `{"checks"`):]), &f))
 	t.Log(f.output)
 	return f
 }
@@ -186,7 +186,7 @@ func documentedCapacity(t *testing.T, server, transport string) float64 {
 		cell = match[1]
 	}
 	calls, err := strconv.ParseFloat(strings.ReplaceAll(cell, ",", ""), 64)
-	check(t, err)
+	testenv.Check(t, err)
 	return calls
 }
 
@@ -194,7 +194,7 @@ func documentedCapacity(t *testing.T, server, transport string) float64 {
 func documented(t *testing.T, row, server string) string {
 	t.Helper()
 	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "audit.md"))
-	check(t, err)
+	testenv.Check(t, err)
 	column := -1
 	for line := range strings.Lines(string(page)) {
 		cells := strings.Split(strings.Trim(line, "| \r\n"), " | ")

@@ -143,7 +143,7 @@ func TestGaneshaCallsBackOnASessionsConnection(t *testing.T) {
 		c.op = d.Uint32()
 		callbacks <- c
 
-		const status = nfs4NotSupported // the answer of a client without pNFS
+		const status = nfs4NotSupported              // the answer of a client without pNFS
 		putWords(e, status, 0, 2, nfs4CBSequence, 0) // no tag, and two results
 		e.FixedOpaque(c.session[:])
 		putWords(e, c.sequence, 0, 0, 0, c.op, status)

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
@@ -73,7 +74,7 @@ func goRate(b *testing.B, transport, address string, inFlight int) float64 {
 func cRate(b *testing.B, load, transport, port string, inFlight int) float64 {
 	printed := run(b, load, transport, port, strconv.Itoa(inFlight), strconv.Itoa(callsPerRound))
 	nanoseconds, err := strconv.ParseInt(strings.TrimSpace(printed), 10, 64)
-	check(b, err)
+	testenv.Check(b, err)
 	return callsPerRound / time.Duration(nanoseconds).Seconds()
 }
 

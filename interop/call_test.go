@@ -53,7 +53,7 @@ func TestCallAndInfo(t *testing.T) {
 		serve(t, "embedded", "--listen", "127.0.0.2:7411", "--tls-cert", id.CertFile, "--tls-key", id.KeyFile)
 		call := func(status int, flags ...string) string {
 			args := []string{"call", "--spec", testenv.Root(t) + "/kvprog/kv.x", "KV_GET", `"k"`}
-			return exits(t, status, command(t, "hapax", append(args, flags...)...))
+			return testenv.Exits(t, status, command(t, "hapax", append(args, flags...)...))
 		}
 		expect(t, call(0, "--server", "localhost", "--tls-ca", authority.File), "KV_NOENT")
 		expect(t, call(2, "--server", "127.0.0.2", "--tls-ca", authority.File), "certificate")
@@ -68,11 +68,11 @@ func TestCallAndInfo(t *testing.T) {
 			return nil
 		}))
 		listener, err := net.Listen("tcp", "127.0.0.1:7000")
-		check(t, err)
+		testenv.Check(t, err)
 		go server.Serve(listener)
 		defer server.Close()
 		spec := filepath.Join(t.TempDir(), "who.x")
-		check(t, os.WriteFile(spec, []byte("program P { version V { string WHO(void) = 1; } = 1; } = 7;"), 0o666))
+		testenv.Check(t, os.WriteFile(spec, []byte("program P { version V { string WHO(void) = 1; } = 1; } = 7;"), 0o666))
 		args := []string{"call", "--spec", spec, "--server", "127.0.0.1:7000", "WHO"}
 		expect(t, run(t, "hapax", args...), `"false 0 0 [] false false"`)
 		expect(t, run(t, "hapax", append(args, "--uid=5", "--gid=0x10", "--gids=1,2", "--machine=m", "--reserved-port")...), `"true 5 16 [1 2] true true"`)
@@ -81,10 +81,10 @@ func TestCallAndInfo(t *testing.T) {
 	isolated(t, "every outcome of a ping", func(t *testing.T) {
 		serve(t, "embedded", "--listen", "127.0.0.1:7411")
 		silent, err := net.Listen("tcp", "127.0.0.1:257")
-		check(t, err)
+		testenv.Check(t, err)
 		defer silent.Close()
 		c, err := rpcbind.Dial(t.Context(), "tcp", "127.0.0.1")
-		check(t, err)
+		testenv.Check(t, err)
 		defer c.Close()
 		for _, e := range []rpcbind.Entry{
 			{Program: 1, NetID: "tcp", Address: "127.0.0.1.28.243"},
@@ -93,7 +93,7 @@ func TestCallAndInfo(t *testing.T) {
 			{Program: 4, NetID: "pigeon", Address: "roof\x1b[2J"},
 		} {
 			_, err := c.Set(t.Context(), e)
-			check(t, err)
+			testenv.Check(t, err)
 		}
 		var listing struct {
 			Entries []struct {
@@ -101,7 +101,7 @@ func TestCallAndInfo(t *testing.T) {
 				Ping    string
 			}
 		}
-		check(t, json.Unmarshal([]byte(run(t, "hapax", "info", "--json", "--udp")), &listing))
+		testenv.Check(t, json.Unmarshal([]byte(run(t, "hapax", "info", "--json", "--udp")), &listing))
 		got := map[uint32]string{}
 		for _, e := range listing.Entries {
 			got[e.Program] = e.Ping
@@ -111,7 +111,7 @@ func TestCallAndInfo(t *testing.T) {
 		}
 		silent.Close()
 		expect(t, run(t, "hapax", "info", "localhost"), `4 - 0 pigeon roof\x1b[2J unknown skipped`)
-		expect(t, exits(t, 2, command(t, "hapax", "call", "--spec", testenv.File(t, "/usr/include/rpcsvc/mount.x"), "--server", "localhost", "MOUNTPROC_NULL")),
+		expect(t, testenv.Exits(t, 2, command(t, "hapax", "call", "--spec", testenv.File(t, "/usr/include/rpcsvc/mount.x"), "--server", "localhost", "MOUNTPROC_NULL")),
 			"program 100005 on tcp is not registered")
 	})
 }

@@ -14,9 +14,9 @@ import (
 func TestTheCClientInTheDocs(t *testing.T) {
 	t.Parallel()
 	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "protocol.md"))
-	check(t, err)
+	testenv.Check(t, err)
 	source := filepath.Join(t.TempDir(), "append.c")
-	check(t, os.WriteFile(source, regexp.MustCompile("(?s)```c\n(.*?)```").FindSubmatch(page)[1], 0o666))
+	testenv.Check(t, os.WriteFile(source, regexp.MustCompile("(?s)```c\n(.*?)```").FindSubmatch(page)[1], 0o666))
 	client, server := compile(t, source), serve(t, "off")
 	for range 2 {
 		expect(t, string(page), "$ ./append\n"+run(t, client, server.port))

@@ -28,9 +28,9 @@ func TestLongExploreACClient(t *testing.T) {
 			t.Parallel()
 			kv := serve(t, "off", c.flags...)
 			script := `"$0" put k "" --server $1; "$2" udp {port} append | grep -x 'get: 0 "x"'`
-			output := exits(t, 1, command(t, "hapax", "explore", "--to", kv.address, "--json", "--", "sh", "-c", script, testenv.Hapax(t), kv.address, client))
+			output := testenv.Exits(t, 1, command(t, "hapax", "explore", "--to", kv.address, "--json", "--", "sh", "-c", script, testenv.Hapax(t), kv.address, client))
 			var report struct{ Failures []struct{ Rules []string } }
-			check(t, json.Unmarshal([]byte(output[strings.Index(output, "{"):]), &report))
+			testenv.Check(t, json.Unmarshal([]byte(output[strings.Index(output, "{"):]), &report))
 			found := func(rules []string) bool {
 				return slices.ContainsFunc(report.Failures, func(f struct{ Rules []string }) bool { return slices.Equal(f.Rules, rules) })
 			}

@@ -44,7 +44,7 @@ func buildMountClient(t *testing.T, spec string) string {
 	root, dir := testenv.Root(t), t.TempDir()
 	read := func(name string) string {
 		b, err := os.ReadFile(filepath.Join(root, name))
-		check(t, err)
+		testenv.Check(t, err)
 		return string(b)
 	}
 	// Our own requirements go along, since the namespace has no way to a module proxy.
@@ -52,14 +52,14 @@ func buildMountClient(t *testing.T, spec string) string {
 	goMod := strings.Replace(read("go.mod"), "module "+module, "module exports", 1) +
 		fmt.Sprintf("\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, root)
 	for name, text := range map[string]string{"go.mod": goMod, "go.sum": read("go.sum"), "main.go": read("interop/testdata/exports.go")} {
-		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o666))
+		testenv.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o666))
 	}
 	for _, cmd := range []*exec.Cmd{
 		command(t, "hapax", "gen", "--package", "main", "--out", "mount.go", spec),
 		command(t, "go", "build", "-buildvcs=false", "-o", "exports"),
 	} {
 		cmd.Dir = dir
-		exits(t, 0, cmd)
+		testenv.Exits(t, 0, cmd)
 	}
 	return filepath.Join(dir, "exports")
 }

@@ -31,7 +31,7 @@ func BenchmarkKerberos(b *testing.B) {
 	r := realm.Start(b)
 	cClient := buildC(b, "gss_client")
 	_, cPort, _ := net.SplitHostPort(testenv.LastingAddress(b))
-	start(b, command(b, buildC(b, "gss_server"), cPort)).await("ready")
+	testenv.Start(b, command(b, buildC(b, "gss_server"), cPort)).Await("ready")
 	server := serve(b, "off", "--keytab", r.Keytab("server"))
 
 	for _, security := range []gss.Security{gss.Krb5i, gss.Krb5p} {
@@ -60,7 +60,7 @@ func goKerberosRate(b *testing.B, address string, security gss.Security, inFligh
 	rpc := dial(b, kerberized(b, "kv@kv.test", security), "tcp", address)
 	defer rpc.Close()
 	ctx, kv, pair := b.Context(), kvprog.NewKVV1Client(rpc), kvprog.KVPair{Key: "key", Value: make([]byte, 64)}
-	check(b, kv.KVNull(ctx)) // as in C, the context is created before the clock starts
+	testenv.Check(b, kv.KVNull(ctx)) // as in C, the context is created before the clock starts
 	var begun atomic.Int64
 	var callers sync.WaitGroup
 	began := time.Now()
@@ -81,6 +81,6 @@ func goKerberosRate(b *testing.B, address string, security gss.Security, inFligh
 func cKerberosRate(b *testing.B, client, port string, security gss.Security, inFlight int) float64 {
 	printed := run(b, client, "tcp", port, security.String(), strconv.Itoa(inFlight), strconv.Itoa(kerberosCallsPerRound))
 	nanoseconds, err := strconv.ParseInt(strings.TrimSpace(printed), 10, 64)
-	check(b, err)
+	testenv.Check(b, err)
 	return kerberosCallsPerRound / time.Duration(nanoseconds).Seconds()
 }

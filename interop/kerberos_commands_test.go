@@ -17,7 +17,7 @@ import (
 // says runs a line of hapax, and demands an exit status and some texts.
 func says(t *testing.T, status int, line string, wanted ...string) string {
 	t.Helper()
-	printed := exits(t, status, command(t, "hapax", strings.Fields(line)...))
+	printed := testenv.Exits(t, status, command(t, "hapax", strings.Fields(line)...))
 	expect(t, printed, wanted...)
 	if status == 2 && strings.Count(printed, "\n") != 1 {
 		t.Errorf("%s: not one line:\n%s", line, printed)
@@ -67,19 +67,19 @@ func TestKerberosInTheCommands(t *testing.T) {
 
 	r.Add("kv/new.test", "server")
 	says(t, 2, "get k --sec krb5p --service kv@new.test"+at, "the server has no key for kv/new.test@HAPAX.TEST")
-	s.cmd.Process.Signal(syscall.SIGHUP)
-	s.await("reloaded")
+	s.Cmd.Process.Signal(syscall.SIGHUP)
+	s.Await("reloaded")
 	says(t, 0, "get k --sec krb5p --service kv@new.test"+at, "first-secret")
 
 	run(t, "kdestroy")
 	says(t, 2, "get k --sec krb5p"+at, "run kinit")
 
-	s.end(syscall.SIGTERM)
-	if !regexp.MustCompile(`procedure=KV_GET status=KV_OK outcome=executed .*principal=bob@HAPAX.TEST`).MatchString(s.output()) {
-		t.Errorf("the log:\n%s", s.output())
+	s.End(syscall.SIGTERM)
+	if !regexp.MustCompile(`procedure=KV_GET status=KV_OK outcome=executed .*principal=bob@HAPAX.TEST`).MatchString(s.Output()) {
+		t.Errorf("the log:\n%s", s.Output())
 	}
 	captured, err := os.ReadFile(pcap)
-	check(t, err)
+	testenv.Check(t, err)
 	for text, want := range map[string]bool{"created a context": true, "destroyed a context": true, "refused AUTH_FAILED": true, "refused ticket": true, "first-secret": false} {
 		if strings.Contains(string(captured), text) != want {
 			t.Errorf("%q is in the capture: %v", text, !want)
@@ -122,7 +122,7 @@ func TestTheRealmInTheDocs(t *testing.T) {
 	}
 	testenv.Tool(t, "krb5kdc")
 	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "kerberos.md"))
-	check(t, err)
+	testenv.Check(t, err)
 	steps, _, _ := strings.Cut(string(page), "\n## The server")
 	var script string
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(steps, -1) {
@@ -133,7 +133,7 @@ func TestTheRealmInTheDocs(t *testing.T) {
 	cmd := command(t, "sh", "-c", script)
 	cmd.Dir = t.TempDir()
 	cmd.Env = append(os.Environ(), "PATH="+filepath.Dir(testenv.Hapax(t))+":"+os.Getenv("PATH"))
-	printed := exits(t, 0, cmd)
+	printed := testenv.Exits(t, 0, cmd)
 	if !regexp.MustCompile(`(?s)\nhello.*AUTH_FAILED.*AUTH_TOOWEAK`).MatchString(printed) {
 		t.Errorf("the steps printed:\n%s", printed)
 	}

@@ -34,7 +34,7 @@ func eachSecurity(t *testing.T, test func(t *testing.T, transport string, securi
 func kerberized(t testing.TB, service string, security gss.Security) oncrpc.Dialer {
 	t.Helper()
 	client, err := gss.NewClient(gss.ClientConfig{Service: service, Security: security})
-	check(t, err)
+	testenv.Check(t, err)
 	return oncrpc.Dialer{Authenticate: client.Authenticate}
 }
 
@@ -66,11 +66,11 @@ func TestKerberosWithLibtirpc(t *testing.T) {
 	t.Run("its server", func(t *testing.T) {
 		address := testenv.LastingAddress(t)
 		_, port, _ := net.SplitHostPort(address)
-		server := start(t, command(t, cServer, port))
-		server.await("ready")
+		server := testenv.Start(t, command(t, cServer, port))
+		server.Await("ready")
 		patient := func(security gss.Security) oncrpc.Dialer { // a second request for a context would confuse it
 			dialer := kerberized(t, "kv@kv.test", security)
-			dialer.Retransmit = patience
+			dialer.Retransmit = testenv.Patience
 			return dialer
 		}
 		eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
@@ -78,24 +78,24 @@ func TestKerberosWithLibtirpc(t *testing.T) {
 			for _, size := range []int{0, 1, 13, 7001} {
 				value := bytes.Repeat([]byte("x"), size)
 				_, err := kv.KVPut(t.Context(), kvprog.KVPair{Key: "key", Value: value})
-				check(t, err)
+				testenv.Check(t, err)
 				got, err := kv.KVGet(t.Context(), "key")
 				if err != nil || !bytes.Equal(got.Entry.Value, value) {
 					t.Fatalf("got %d bytes of %d: %v", len(got.Entry.Value), size, err)
 				}
 			}
-			expect(t, server.output(), fmt.Sprintf("service %d for alice@HAPAX.TEST", security))
+			expect(t, server.Output(), fmt.Sprintf("service %d for alice@HAPAX.TEST", security))
 		})
 
 		// It denies the duplicate, and takes no new context on the connection while the old one stands.
 		rules := fault.MustParseRules("duplicate call proc=2 nth=40", "drop reply proc=2 nth=40")
 		proxy, err := fault.Listen("127.0.0.1:0", address, fault.Config{Rules: rules})
-		check(t, err)
+		testenv.Check(t, err)
 		defer proxy.Close()
 		renewing := kvprog.NewKVV1Client(dial(t, patient(gss.Krb5), "tcp", proxy.Addr().String()))
 		for range 41 {
 			_, err := renewing.KVPut(t.Context(), kvprog.KVPair{Key: "key"})
-			check(t, err)
+			testenv.Check(t, err)
 		}
 
 		// Its window is small, and on TCP a call that falls below it would wait for ever.
@@ -136,10 +136,10 @@ func TestKerberosWithGanesha(t *testing.T) {
 	var mounted struct {
 		OK struct{ Root json.RawMessage }
 	}
-	check(t, json.Unmarshal([]byte(run(t, "hapax", "call", "--spec", spec, "--server", "127.0.0.1", "--auth-sys", "MNT", `"/export"`)), &mounted))
+	testenv.Check(t, json.Unmarshal([]byte(run(t, "hapax", "call", "--spec", spec, "--server", "127.0.0.1", "--auth-sys", "MNT", `"/export"`)), &mounted))
 	root := string(mounted.OK.Root)
 
-	expect(t, exits(t, 2, command(t, "hapax", "call", "--spec", spec, "--server", ganesha.Address, "--auth-sys", "GETATTR", root)), "AUTH_TOOWEAK", "--sec")
+	expect(t, testenv.Exits(t, 2, command(t, "hapax", "call", "--spec", spec, "--server", ganesha.Address, "--auth-sys", "GETATTR", root)), "AUTH_TOOWEAK", "--sec")
 	eachSecurity(t, func(t *testing.T, transport string, security gss.Security) {
 		if transport == "udp" && security != gss.Krb5 {
 			return // Ganesha cannot unwrap a datagram, whoever sends it

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
@@ -57,7 +58,7 @@ func TestCClientAgainstOurServer(t *testing.T) {
 func dial(t testing.TB, dialer oncrpc.Dialer, network, address string) *oncrpc.Client {
 	t.Helper()
 	rpc, err := dialer.Dial(t.Context(), network, address)
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { rpc.Close() })
 	return rpc
 }
@@ -66,7 +67,7 @@ func TestOurClientAgainstCServer(t *testing.T) {
 	t.Parallel()
 	server := buildC(t, "server")
 	eachTransport(t, func(t *testing.T, transport string) {
-		ports := start(t, command(t, server)).await(`listening on (\d+) (\d+)\n`)
+		ports := testenv.Start(t, command(t, server)).Await(`listening on (\d+) (\d+)\n`)
 		address, size := "127.0.0.1:"+ports[0], 8001
 		if transport == "tcp" {
 			address, size = "127.0.0.1:"+ports[1], kvprog.KV_MAX_VALUE-1 // libtirpc sends this in many fragments
@@ -79,7 +80,7 @@ func TestOurClientAgainstCServer(t *testing.T) {
 		}
 		value := bytes.Repeat([]byte{0, 1, 254}, size)[:size]
 		_, err := kv.KVPut(ctx, kvprog.KVPair{Key: "k", Value: value})
-		check(t, err)
+		testenv.Check(t, err)
 		if got, err := kv.KVGet(ctx, "k"); err != nil || got.Entry.Revision != 1 || !bytes.Equal(got.Entry.Value, value) {
 			t.Errorf("a large value: %d bytes at revision %d, %v", len(got.Entry.Value), got.Entry.Revision, err)
 		}

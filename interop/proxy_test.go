@@ -34,7 +34,7 @@ func TestCClientLosesAReplyInTheProxy(t *testing.T) {
 			if got := run(t, client, "udp", proxy.port, "append"); got != c.want {
 				t.Errorf("got:\n%s\nwant:\n%s", got, c.want)
 			}
-			proxy.await("drop")
+			proxy.Await("drop")
 		})
 	}
 }
@@ -42,7 +42,7 @@ func TestCClientLosesAReplyInTheProxy(t *testing.T) {
 // startProxy starts a proxy for the server at an address.
 func startProxy(t *testing.T, to string, flags ...string) server {
 	t.Helper()
-	return ready(start(t, command(t, "hapax", append([]string{"proxy", "--listen", "127.0.0.1:0", "--to", to}, flags...)...)))
+	return ready(testenv.Start(t, command(t, "hapax", append([]string{"proxy", "--listen", "127.0.0.1:0", "--to", to}, flags...)...)))
 }
 
 // A retry from another port is the control: it shows that the test can see a second run.
@@ -56,7 +56,7 @@ func TestResetThroughTheProxyIsReplayed(t *testing.T) {
 		}
 		proxy := startProxy(t, serve(t, "off").address, "--rule", "reset reply first=1")
 		run(t, "hapax", "append", "k", "x", "--server", proxy.address, "--scheme", "drc")
-		proxy.await("reset reply")
+		proxy.Await("reset reply")
 		if got := run(t, "hapax", "get", "k", "--server", proxy.address); strings.TrimSpace(got) != "x" {
 			t.Errorf("after our own client's append, the key holds %q", got)
 		}
@@ -70,7 +70,7 @@ func TestResetThroughTheProxyIsReplayed(t *testing.T) {
 		}
 		// This export takes calls from reserved ports only.
 		proxy := startProxy(t, ganesha.Address)
-		expect(t, exits(t, 1, command(t, client, proxy.port, "other", "mkdir", "/second", "refused")), "credential too weak")
+		expect(t, testenv.Exits(t, 1, command(t, client, proxy.port, "other", "mkdir", "/second", "refused")), "credential too weak")
 	})
 }
 
@@ -80,8 +80,8 @@ func buildReconnectingClient(t *testing.T) string {
 	dir := t.TempDir()
 	for _, source := range []string{"kvprog/kv.x", "interop/testdata/mkdir.x", "interop/testdata/reconnect.c"} {
 		text, err := os.ReadFile(filepath.Join(testenv.Root(t), source))
-		check(t, err)
-		check(t, os.WriteFile(filepath.Join(dir, filepath.Base(source)), text, 0o666))
+		testenv.Check(t, err)
+		testenv.Check(t, os.WriteFile(filepath.Join(dir, filepath.Base(source)), text, 0o666))
 	}
 	for _, cmd := range []*exec.Cmd{
 		command(t, "rpcgen", "kv.x"),
@@ -89,7 +89,7 @@ func buildReconnectingClient(t *testing.T) string {
 		command(t, "cc", "-I/usr/include/tirpc", "-o", "reconnect", "reconnect.c", "kv_xdr.c", "kv_clnt.c", "mkdir_xdr.c", "mkdir_clnt.c", "-ltirpc"),
 	} {
 		cmd.Dir = dir
-		exits(t, 0, cmd)
+		testenv.Exits(t, 0, cmd)
 	}
 	return filepath.Join(dir, "reconnect")
 }
@@ -97,12 +97,12 @@ func buildReconnectingClient(t *testing.T) string {
 func TestProxyRereadsItsRules(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "rules")
-	check(t, os.WriteFile(file, nil, 0o666))
+	testenv.Check(t, os.WriteFile(file, nil, 0o666))
 	proxy := startProxy(t, serve(t, "off").address, "--rules", file, "--spec", filepath.Join(testenv.Root(t), "kvprog", "kv.x"))
 	reread := func(rules, outcome string) {
-		check(t, os.WriteFile(file, []byte(rules), 0o666))
-		check(t, proxy.cmd.Process.Signal(syscall.SIGHUP))
-		proxy.await(outcome)
+		testenv.Check(t, os.WriteFile(file, []byte(rules), 0o666))
+		testenv.Check(t, proxy.Cmd.Process.Signal(syscall.SIGHUP))
+		proxy.Await(outcome)
 	}
 	kv := kvprog.NewKVV1Client(dial(t, oncrpc.Dialer{Retransmit: 50 * time.Millisecond}, "udp", proxy.address))
 	appendOnce := func(before string) {
@@ -115,8 +115,8 @@ func TestProxyRereadsItsRules(t *testing.T) {
 	reread("\ufeff# as Windows saves it\r\n\r\n  DROP reply proc=kv_append  first=1 # once\r\n", `reread the rules.* rules=1`)
 	reread("\ndrop reply frist=1\n", `keeping the old rules.*rules:2: .*frist=1`)
 	appendOnce("x")
-	if status := proxy.end(syscall.SIGINT); status != 0 {
+	if status := proxy.End(syscall.SIGINT); status != 0 {
 		t.Errorf("exit status %d", status)
 	}
-	expect(t, proxy.output(), "totals: calls ", "faults: drop 1\n")
+	expect(t, proxy.Output(), "totals: calls ", "faults: drop 1\n")
 }

@@ -25,7 +25,7 @@ func TestThePythonClientWritesOnce(t *testing.T) {
 
 	python(t, 1, proxy.address, "get", "k")
 	python(t, 0, proxy.address, "append", "k", "x")
-	proxy.await("reset reply")
+	proxy.Await("reset reply")
 	python(t, 0, server.address, "append", "k", long)
 	if got := python(t, 0, server.address, "get", "k"); got != "x"+long+"\n" {
 		t.Errorf("the value has %d bytes, and begins %.10q", len(got), got)
@@ -44,8 +44,8 @@ func TestThePythonClientSaysWhenItCannotKnow(t *testing.T) {
 	proxy := startProxy(t, address, "--rule", "drop reply proc=2 first=1")
 
 	client := testenv.Start(t, testenv.Command(t, "python3", "-I", script, proxy.address, "append", "k", "x"))
-	proxy.await("drop reply")
-	server.end(syscall.SIGKILL)
+	proxy.Await("drop reply")
+	server.End(syscall.SIGKILL)
 	serve(t, "off", "--listen", address) // it has forgotten the session
 	if status := client.Wait(); status != 3 {
 		t.Errorf("exit status %d:\n%s", status, client.Output())

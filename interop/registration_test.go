@@ -28,13 +28,13 @@ func registeredAt(t *testing.T, port string) {
 // followAdvice runs the rpcinfo command that an unregistered server suggests.
 func followAdvice(t *testing.T, s server) {
 	t.Helper()
-	expect(t, rpcinfo(t, s.await(`run: rpcinfo (-a .*)\n`)[0]), allVersionsReady...)
+	expect(t, rpcinfo(t, s.Await(`run: rpcinfo (-a .*)\n`)[0]), allVersionsReady...)
 }
 
 func stop(t *testing.T, s server) {
 	t.Helper()
-	if status := s.end(syscall.SIGTERM); status != 0 {
-		t.Errorf("exit status %d:\n%s", status, s.output())
+	if status := s.End(syscall.SIGTERM); status != 0 {
+		t.Errorf("exit status %d:\n%s", status, s.Output())
 	}
 }
 
@@ -43,10 +43,10 @@ func TestALiveServersEntryStays(t *testing.T) {
 	eachPortmapper(t, func(t *testing.T) {
 		first := serve(t, "auto")
 		second := serve(t, "auto")
-		expect(t, second.output(), "registered to a live server at "+first.address)
+		expect(t, second.Output(), "registered to a live server at "+first.address)
 		followAdvice(t, second)
-		expect(t, exits(t, 2, serveCommand(t, "system")), "live server")
-		expect(t, exits(t, 2, serveCommand(t, "embedded")), "111", "address already in use")
+		expect(t, testenv.Exits(t, 2, serveCommand(t, "system")), "live server")
+		expect(t, testenv.Exits(t, 2, serveCommand(t, "embedded")), "111", "address already in use")
 		stop(t, second)
 		registeredAt(t, first.port)
 	})
@@ -58,7 +58,7 @@ func TestRegistration(t *testing.T) {
 		startRpcbind(t)
 		for _, address := range []string{":7411", "127.0.0.1:7411", "127.0.0.1:7411", "127.0.0.1:7412"} {
 			s := serve(t, "system", "--listen", address)
-			s.end(syscall.SIGKILL)
+			s.End(syscall.SIGKILL)
 			registeredAt(t, s.port)
 		}
 		last := serve(t, "auto")
@@ -72,8 +72,8 @@ func TestRegistration(t *testing.T) {
 	isolated(t, "a paused server is alive", func(t *testing.T) {
 		startRpcbind(t)
 		paused := serve(t, "auto")
-		check(t, paused.cmd.Process.Signal(syscall.SIGSTOP))
-		expect(t, serve(t, "auto").output(), "live server")
+		testenv.Check(t, paused.Cmd.Process.Signal(syscall.SIGSTOP))
+		expect(t, serve(t, "auto").Output(), "live server")
 		registeredAt(t, paused.port)
 	})
 
@@ -84,8 +84,8 @@ func TestRegistration(t *testing.T) {
 	})
 
 	isolated(t, "the embedded portmapper comes back after a kill", func(t *testing.T) {
-		expect(t, exits(t, 2, serveCommand(t, "system")), "no rpcbind")
-		serve(t, "embedded").end(syscall.SIGKILL)
+		expect(t, testenv.Exits(t, 2, serveCommand(t, "system")), "no rpcbind")
+		serve(t, "embedded").End(syscall.SIGKILL)
 		s := serve(t, "auto")
 		expect(t, rpcinfo(t, "-s"), kv)
 		registeredAt(t, s.port)
@@ -98,26 +98,26 @@ func TestRegistration(t *testing.T) {
 	isolated(t, "without privilege", func(t *testing.T) {
 		// The build cache is root's alone, so another user needs a copy.
 		binary, err := os.ReadFile(testenv.Hapax(t))
-		check(t, err)
-		check(t, os.WriteFile("/run/hapax", binary, 0o755))
+		testenv.Check(t, err)
+		testenv.Check(t, os.WriteFile("/run/hapax", binary, 0o755))
 		nobody := &syscall.Credential{Uid: 65534, Gid: 65534}
-		asNobody := func(mode string) *process {
+		asNobody := func(mode string) *testenv.Process {
 			cmd := command(t, "/run/hapax", serveCommand(t, mode).Args[1:]...)
 			cmd.SysProcAttr.Credential = nobody
 			cmd.Dir = "/"
-			return start(t, cmd)
+			return testenv.Start(t, cmd)
 		}
 		alone := ready(asNobody("auto"))
-		expect(t, alone.output(), "permission denied")
+		expect(t, alone.Output(), "permission denied")
 		followAdvice(t, alone)
-		if refused := asNobody("embedded"); refused.wait() != 2 {
-			t.Errorf("embedded:\n%s", refused.output())
+		if refused := asNobody("embedded"); refused.Wait() != 2 {
+			t.Errorf("embedded:\n%s", refused.Output())
 		}
 
 		embedded := serve(t, "embedded")
 		rpcinfo := command(t, "rpcinfo", "-d", kv, "1")
 		rpcinfo.SysProcAttr.Credential = nobody
-		exits(t, 1, rpcinfo)
+		testenv.Exits(t, 1, rpcinfo)
 		registeredAt(t, embedded.port)
 		stop(t, embedded)
 
@@ -127,7 +127,7 @@ func TestRegistration(t *testing.T) {
 		stop(t, s)
 		registeredAt(t, "")
 
-		serve(t, "auto").end(syscall.SIGKILL)
-		expect(t, ready(asNobody("auto")).output(), "rpcinfo -d "+kv+" 1")
+		serve(t, "auto").End(syscall.SIGKILL)
+		expect(t, ready(asNobody("auto")).Output(), "rpcinfo -d "+kv+" 1")
 	})
 }

@@ -24,7 +24,7 @@ func buildSlow(t *testing.T, side string) string {
 	t.Helper()
 	testenv.File(t, "/usr/include/tirpc/rpc/rpc.h")
 	dir := t.TempDir()
-	check(t, os.CopyFS(dir, os.DirFS("testdata/slow")))
+	testenv.Check(t, os.CopyFS(dir, os.DirFS("testdata/slow")))
 	for _, line := range []string{
 		"rpcgen -h -o slow.h slow.x",
 		"rpcgen -o stubs.c " + map[string]string{"server": "-m", "client": "-l"}[side] + " slow.x",
@@ -33,7 +33,7 @@ func buildSlow(t *testing.T, side string) string {
 		words := strings.Fields(line)
 		cmd := command(t, words[0], words[1:]...)
 		cmd.Dir = dir
-		exits(t, 0, cmd)
+		testenv.Exits(t, 0, cmd)
 	}
 	return filepath.Join(dir, "program")
 }
@@ -55,13 +55,13 @@ func TestWhenCallSendsAgainToAnRpcgenServer(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			address := ready(start(t, command(t, program))).address
+			address := ready(testenv.Start(t, command(t, program))).address
 			if c.fault != "" {
-				address = ready(start(t, command(t, "hapax", "proxy", "--listen", "127.0.0.1:0", "--to", address, "--rule", c.fault+" reply first=1"))).address
+				address = ready(testenv.Start(t, command(t, "hapax", "proxy", "--listen", "127.0.0.1:0", "--to", address, "--rule", c.fault+" reply first=1"))).address
 			}
 			call := func(status int, args string) string {
 				line := "call --spec testdata/slow/slow.x --timeout 1m --server " + address + " " + args
-				return exits(t, status, command(t, "hapax", strings.Fields(line)...))
+				return testenv.Exits(t, status, command(t, "hapax", strings.Fields(line)...))
 			}
 			said := call(c.status, c.args)
 			if told := strings.Contains(said, "may have run more than once"); told != c.twice {
@@ -97,25 +97,25 @@ func TestAnOverloadedServerAnswersEveryLibtirpcClient(t *testing.T) {
 				return nil
 			}))
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
-			check(t, err)
+			testenv.Check(t, err)
 			go server.Serve(listener)
 			defer server.Close()
 
-			var callers []*process
+			var callers []*testenv.Process
 			for range clients {
-				caller := start(t, command(t, program, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)))
-				caller.await("calling")
+				caller := testenv.Start(t, command(t, program, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)))
+				caller.Await("calling")
 				callers = append(callers, caller)
 			}
-			callers[0].until("a full server", func() bool { return runs.Load() >= room })
+			callers[0].Until("a full server", func() bool { return runs.Load() >= room })
 			time.Sleep(200 * time.Millisecond) // for the last calls to find it full; less only tests less
 			if n := runs.Load(); n != room {
 				t.Errorf("%d calls run at once", n)
 			}
 			close(gate)
 			for _, caller := range callers {
-				if caller.wait() != 0 {
-					t.Errorf("a client failed: %s", caller.output())
+				if caller.Wait() != 0 {
+					t.Errorf("a client failed: %s", caller.Output())
 				}
 			}
 			if n := runs.Load(); n != clients {

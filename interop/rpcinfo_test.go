@@ -29,8 +29,8 @@ func isolated(t *testing.T, name string, test func(*testing.T)) {
 // startRpcbind runs Debian's rpcbind. Only an isolated test may call it.
 func startRpcbind(t *testing.T) {
 	t.Helper()
-	check(t, os.MkdirAll("/run/rpcbind", 0o755))
-	start(t, command(t, "rpcbind", "-f")).until("an answer", func() bool {
+	testenv.Check(t, os.MkdirAll("/run/rpcbind", 0o755))
+	testenv.Start(t, command(t, "rpcbind", "-f")).Until("an answer", func() bool {
 		return command(t, "rpcinfo", "-t", "127.0.0.1", "100000", "4").Run() == nil
 	})
 }
@@ -68,12 +68,12 @@ func TestEveryFormOfRpcinfo(t *testing.T) {
 		for _, form := range []string{"-t 127.0.0.1", "-u localhost", "-T tcp localhost", "-T udp 127.0.0.1", "-a 127.0.0.1.28.243 -T tcp", "-a 127.0.0.1.28.243 -T udp"} {
 			expect(t, rpcinfo(t, form+" "+kv), allVersionsReady...)
 			expect(t, rpcinfo(t, form+" "+kv+" 2"), allVersionsReady[1])
-			expect(t, exits(t, 1, command(t, "rpcinfo", strings.Fields(form+" "+kv+" 9")...)), "low version = 1, high version = 3")
+			expect(t, testenv.Exits(t, 1, command(t, "rpcinfo", strings.Fields(form+" "+kv+" 9")...)), "low version = 1, high version = 3")
 		}
 		expect(t, rpcinfo(t, "-T udp 127.0.0.1"), kv+" 3 tcp 127.0.0.1.28.243")
 		expect(t, rpcinfo(t, "-u 127.0.0.1 100000"), "100000 version 2 ready", "100000 version 3 ready", "100000 version 4 ready")
 		expect(t, rpcinfo(t, "-l 127.0.0.1 "+kv+" 1"), kv+" 1 inet/tcp/cots_ord 127.0.0.1.28.243", kv+" 1 inet/udp/clts 127.0.0.1.28.243")
-		expect(t, exits(t, 1, command(t, "rpcinfo", "-t", "127.0.0.1", "536890199")), "Program not registered")
+		expect(t, testenv.Exits(t, 1, command(t, "rpcinfo", "-t", "127.0.0.1", "536890199")), "Program not registered")
 		expect(t, rpcinfo(t, "-m"), kv+" 9 udp 2 0", "536890199 0 tcp 0 ")
 
 		rpcinfo(t, "-d "+kv+" 2")
@@ -104,10 +104,10 @@ func TestLibtirpcThroughThePortmapper(t *testing.T) {
 		expect(t, run(t, client, "tcp", "0", "append"), `get: 0 "xx"`)
 
 		rpcinfo(t, "-d "+kv+" 1")
-		ports := start(t, command(t, buildC(t, "server"), "register")).await(`listening on (\d+) (\d+)\n`)
+		ports := testenv.Start(t, command(t, buildC(t, "server"), "register")).Await(`listening on (\d+) (\d+)\n`)
 		for i, transport := range []string{"udp", "tcp"} {
 			c, err := rpcbind.Dial(t.Context(), transport, "127.0.0.1")
-			check(t, err)
+			testenv.Check(t, err)
 			defer c.Close()
 			for c.Version = 2; c.Version <= 4; c.Version++ {
 				addr, err := c.Lookup(t.Context(), kvprog.KV_PROG, 1)
@@ -126,7 +126,7 @@ func TestLibtirpcThroughThePortmapper(t *testing.T) {
 func TestInfoDiscover(t *testing.T) {
 	t.Parallel()
 	eachPortmapper(t, func(t *testing.T) {
-		expect(t, exits(t, 2, command(t, "hapax", "info", "--discover", "kv")), "no interface")
+		expect(t, testenv.Exits(t, 2, command(t, "hapax", "info", "--discover", "kv")), "no interface")
 		for _, args := range []string{
 			"link add lab type veth peer name lab-end", "link set lab up", "link set lab-end up",
 			"address add 192.0.2.1/24 broadcast + dev lab",
@@ -136,7 +136,7 @@ func TestInfoDiscover(t *testing.T) {
 		s := serve(t, "auto", "--listen", "192.0.2.1:7411")
 		discover := func(want string, args ...string) {
 			t.Helper()
-			s.until(want, func() bool { // a busy machine may answer too late
+			s.Until(want, func() bool { // a busy machine may answer too late
 				out, err := command(t, "hapax", append([]string{"info", "--timeout", "300ms", "--discover"}, args...)...).Output()
 				return err == nil && strings.Contains(strings.Join(strings.Fields(string(out)), " "), want)
 			})
@@ -145,7 +145,7 @@ func TestInfoDiscover(t *testing.T) {
 		discover(kv+" kv 3 udp 192.0.2.1:7411 - ok", "0x20004B56/3", "192.0.2.255")
 		discover(kv+" kv 9 udp 192.0.2.1:7411 - refused (PROG_MISMATCH", "kv/9")
 		discover("100000 portmapper 4 udp 192.0.2.1:111 - ok", "portmapper") // which has no version 1
-		expect(t, exits(t, 1, command(t, "hapax", "info", "--discover", "nfs", "--timeout", "100ms")), "no server of program 100003")
-		expect(t, exits(t, 2, command(t, "hapax", "info", "--discover", "nsf")), "want a program's number")
+		expect(t, testenv.Exits(t, 1, command(t, "hapax", "info", "--discover", "nfs", "--timeout", "100ms")), "no server of program 100003")
+		expect(t, testenv.Exits(t, 2, command(t, "hapax", "info", "--discover", "nsf")), "want a program's number")
 	})
 }

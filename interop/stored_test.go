@@ -28,7 +28,7 @@ type movingAddress struct {
 
 func newMovingAddress(t *testing.T, first server) *movingAddress {
 	socket, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { socket.Close() })
 	m := &movingAddress{socket: socket}
 	m.moveTo(first)
@@ -65,12 +65,12 @@ func (m *movingAddress) forward() {
 // commit and the reply's arrival. It returns what the client printed.
 func appendAcrossKill(t *testing.T, client string, first server, next func() server) string {
 	address := newMovingAddress(t, first)
-	caller := start(t, command(t, client, "udp", fmt.Sprint(address.socket.LocalAddr().(*net.UDPAddr).Port), "append"))
-	caller.until("the first reply", address.lost.Load)
-	first.end(syscall.SIGKILL)
+	caller := testenv.Start(t, command(t, client, "udp", fmt.Sprint(address.socket.LocalAddr().(*net.UDPAddr).Port), "append"))
+	caller.Until("the first reply", address.lost.Load)
+	first.End(syscall.SIGKILL)
 	address.moveTo(next())
-	caller.wait()
-	return caller.output()
+	caller.Wait()
+	return caller.Output()
 }
 
 func TestRpcgenClientRunsOnceWithAStoredCache(t *testing.T) {
@@ -98,14 +98,14 @@ func TestRpcgenClientRunsOnceWithAStoredCache(t *testing.T) {
 			for _, n := range nodes {
 				run(t, "hapax", "put", "ready", "", "--server", n.address, "--timeout", "1m")
 			}
-			nodes[0].until("format 2", func() bool {
+			nodes[0].Until("format 2", func() bool {
 				status, _ := command(t, "hapax", "cluster", "status", "--json", "--cluster", members).Output()
 				return strings.Count(strings.ReplaceAll(string(status), " ", ""), `"agreed_format":2`) == len(nodes)
 			})
 			// The leader is killed, if it can be the first server.
 			first := 0
 			if c.first == c.others {
-				first = max(slices.IndexFunc(nodes, func(n server) bool { return n.counter("raft_leader") == 1 }), 0)
+				first = max(slices.IndexFunc(nodes, func(n server) bool { return n.counter(t, "raft_leader") == 1 }), 0)
 			}
 			survivor := func() server {
 				next := nodes[(first+1)%len(nodes)]
@@ -117,18 +117,18 @@ func TestRpcgenClientRunsOnceWithAStoredCache(t *testing.T) {
 	}
 }
 
-func (s server) counter(name string) uint64 {
-	rpc := dial(s.t, oncrpc.Dialer{}, "tcp", s.address)
+func (s server) counter(t testing.TB, name string) uint64 {
+	rpc := dial(t, oncrpc.Dialer{}, "tcp", s.address)
 	defer rpc.Close()
-	stats, err := kvprog.NewKVV1Client(rpc).KVStats(s.t.Context())
-	check(s.t, err)
+	stats, err := kvprog.NewKVV1Client(rpc).KVStats(t.Context())
+	testenv.Check(t, err)
 	return stats.Counters[slices.IndexFunc(stats.Counters, func(c kvprog.KVCounter) bool { return c.Name == name })].Value
 }
 
 func TestStoredCacheIsRefusedWhereItCannotWork(t *testing.T) {
 	t.Parallel()
-	expect(t, exits(t, 2, serveCommand(t, "off", "--drc-store")), "--drc-store needs --data")
-	expect(t, exits(t, 2, serveCommand(t, "off", "--drc-store", "--data", t.TempDir(), "--drc-entries", "0")), "--drc-entries 0 turns off")
+	expect(t, testenv.Exits(t, 2, serveCommand(t, "off", "--drc-store")), "--drc-store needs --data")
+	expect(t, testenv.Exits(t, 2, serveCommand(t, "off", "--drc-store", "--data", t.TempDir(), "--drc-entries", "0")), "--drc-entries 0 turns off")
 }
 
 // BenchmarkStoredCache compares a durable server with --drc-store and one without, on
@@ -140,7 +140,7 @@ func TestStoredCacheIsRefusedWhereItCannotWork(t *testing.T) {
 func BenchmarkStoredCache(b *testing.B) {
 	load := buildC(b, "load")
 	plain, stored := serve(b, "off", "--data", b.TempDir()), serve(b, "off", "--data", b.TempDir(), "--drc-store")
-	for stored.counter("drc_evictions") == 0 {
+	for stored.counter(b, "drc_evictions") == 0 {
 		goRate(b, "tcp", stored.address, 256)
 	}
 	for _, client := range []struct {
