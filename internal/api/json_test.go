@@ -42,7 +42,7 @@ type survey struct {
 var dataFields = []string{"arguments", "result", "rates", "statuses"}
 
 // dataKeyed are objects whose keys depend on what happened.
-var dataKeyed = []string{".verdicts", ".causes", ".failures", ".reasons"}
+var dataKeyed = []string{".failures", ".reasons"}
 
 // ask runs a command with --json. The command's name may have several words.
 func (s survey) ask(status int, command string, args ...string) {
