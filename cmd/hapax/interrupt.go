@@ -29,10 +29,14 @@ func (interruption) Unwrap() error { return context.Canceled }
 // commands print a report then, so writes cannot simply fail.
 const outputGrace = time.Second
 
+// signalEcho is how long further signals count as the first. GNU timeout signals its
+// child, and then the child's process group.
+const signalEcho = 200 * time.Millisecond
+
 // catchInterrupt returns a context that the first signal ends. A second one kills.
 func catchInterrupt() context.Context {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
+	context.AfterFunc(ctx, func() { time.AfterFunc(signalEcho, stop) })
 	return ctx
 }
 
