@@ -60,13 +60,15 @@ func TestWhatMakesACallNew(t *testing.T) {
 	} {
 		call := func(changed bool) *oncrpc.Call {
 			call := newCall(1, 7)
-			if call.Peer.TLS = certified("one"); changed {
+			call.Peer.TLS = certified("one")
+			if changed {
 				c.change(call)
 			}
 			return call
 		}
 		s, got := newSubject(drc.Config{}), same
-		if s.ran(call(false)); s.ran(call(true)) {
+		s.ran(call(false))
+		if s.ran(call(true)) {
 			got = []string{unrelated, mismatch}[s.Stats().Mismatches]
 		}
 		if got != c.want {

@@ -13,11 +13,13 @@ func TestTheTTLCountsFromTheLastHit(t *testing.T) {
 		s := newSubject(drc.Config{})
 		s.ran(newCall(1, 7))
 		for range 3 {
-			if time.Sleep(drc.DefaultTTL - time.Microsecond); s.ran(newCall(1, 7)) {
+			time.Sleep(drc.DefaultTTL - time.Microsecond)
+			if s.ran(newCall(1, 7)) {
 				t.Fatal("forgotten within the TTL")
 			}
 		}
-		if time.Sleep(drc.DefaultTTL + time.Microsecond); !s.ran(newCall(1, 7)) {
+		time.Sleep(drc.DefaultTTL + time.Microsecond)
+		if !s.ran(newCall(1, 7)) {
 			t.Error("remembered past the TTL")
 		}
 		time.Sleep(drc.DefaultTTL + time.Microsecond)
@@ -37,7 +39,8 @@ func TestTheWindowShrinksWithEvictionsAndRecovers(t *testing.T) {
 		if got := s.Stats(); got.Window.Round(time.Microsecond) != 10*time.Second || got.Evictions != 20 || got.Entries != 10 {
 			t.Errorf("%+v", got)
 		}
-		if time.Sleep(drc.DefaultTTL); s.Stats().Window != drc.DefaultTTL {
+		time.Sleep(drc.DefaultTTL)
+		if s.Stats().Window != drc.DefaultTTL {
 			t.Errorf("%+v", s.Stats())
 		}
 	})
@@ -116,7 +119,8 @@ func TestABusyClientCannotPushOutAQuietOne(t *testing.T) {
 func TestALargeReplyIsSafeWhileOnlyEntriesRunOut(t *testing.T) {
 	s := newSubject(drc.Config{MaxEntries: 100, MaxBytes: 200_000})
 	for xid := range uint32(1000) {
-		if s.padding = 0; xid == 500 {
+		s.padding = 0
+		if xid == 500 {
 			s.padding = 100_000
 			s.ran(newCall(99, 7))
 			continue

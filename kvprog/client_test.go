@@ -24,7 +24,8 @@ func TestOperations(t *testing.T) {
 		want := func(value string, wantErr error) func(kvprog.KVEntry, error) {
 			return func(entry kvprog.KVEntry, err error) {
 				t.Helper()
-				if last = entry; string(entry.Value) != value || !errors.Is(err, wantErr) {
+				last = entry
+				if string(entry.Value) != value || !errors.Is(err, wantErr) {
 					t.Fatalf("got %q, %v; want %q, %v", entry.Value, err, value, wantErr)
 				}
 			}

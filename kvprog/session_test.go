@@ -19,7 +19,8 @@ func TestSessionOpensAtTheFirstWriteAndCloses(t *testing.T) {
 		func() { mustAppend(t, c, "a"); mustAppend(t, c, "b") },
 		func() { check(t, c.Close()) },
 	} {
-		if step(); r.counter("sessions") != uint64(i%2) {
+		step()
+		if r.counter("sessions") != uint64(i%2) {
 			t.Errorf("%d sessions after step %d", r.counter("sessions"), i)
 		}
 	}

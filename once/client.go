@@ -48,7 +48,7 @@ type session struct {
 	renewed time.Time // when the request that last gave it a lease was sent
 
 	// How the latest call reached the server.
-	send   oncrpc.Send
+	send   oncrpc.SendFunc
 	cred   *oncrpc.Cred
 	resend oncrpc.Resend
 
@@ -63,7 +63,7 @@ var errNotRun = errors.New("the server has forgotten the session")
 // Intercept is an [oncrpc.Interceptor] that sends each call, but those to procedure 0, in
 // an envelope. A copy does no harm there, so a call that names no policy of its own is
 // sent again as [oncrpc.ResendTimer] says, on a stream too.
-func (p *Sessions) Intercept(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+func (p *Sessions) Intercept(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 	switch {
 	case r.Proc.Procedure == 0 || r.Proc.Program == envelope.ONCE_PROG:
 		return next(ctx, r)
@@ -109,7 +109,7 @@ const maxLosses = 3
 
 // take returns an idle session of r's user, or one that has yet to be opened. If that
 // makes too many, it also gives up another user's.
-func (p *Sessions) take(r *oncrpc.Request, next oncrpc.Send) (s, surplus *session) {
+func (p *Sessions) take(r *oncrpc.Request, next oncrpc.SendFunc) (s, surplus *session) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, candidate := range slices.Backward(p.idle) {

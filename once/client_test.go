@@ -46,7 +46,7 @@ func TestEveryTryCountsAsACopy(t *testing.T) {
 			tries++
 			if tries == 1 {
 				request.Results = nil
-				r.memory.Sweep(ctx, once.Session, time.Now().Add(time.Hour))
+				r.memory.Sweep(ctx, once.KindSession, time.Now().Add(time.Hour))
 			}
 			return err
 		}))

@@ -24,7 +24,7 @@ func (n *entry) record(kind Kind, used time.Time) *Record {
 	var e xdr.Encoder
 	e.Reset(make([]byte, 0, 64+len(n.answer.Results)))
 	e.Uint32(entryFormat)
-	if kind == Session {
+	if kind == KindSession {
 		e.FixedOpaque(n.owner[:])
 		e.Uint64(n.slot.Seq)
 		e.Uint64(n.slot.Digest)
@@ -42,7 +42,7 @@ func decodeEntry(kind Kind, r *Record) (entry, error) {
 		return entry{}, fmt.Errorf("a record has format %d, which this release cannot read", format)
 	}
 	var n entry
-	if kind == Session {
+	if kind == KindSession {
 		d.FixedOpaque(n.owner[:])
 		n.slot.Seq = d.Uint64()
 		n.slot.Digest = d.Uint64()

@@ -60,7 +60,7 @@ func (c *Config) setDefaults() {
 
 // lifetime returns how long a record of a kind is kept after its last use.
 func (c *Config) lifetime(kind Kind) time.Duration {
-	if kind == Session {
+	if kind == KindSession {
 		return c.Lease
 	}
 	return c.TTL

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-var kinds = [...]Kind{StockCall, Session}
+var kinds = [...]Kind{KindStockCall, KindSession}
 
 // A ledger knows how full the store is without asking it for each call. It adds this
 // server's own changes to the last reading, so other servers' show only at the next one.
@@ -14,7 +14,7 @@ type ledger struct {
 
 	mu       sync.Mutex
 	known    bool
-	accounts [Session + 1]account // by kind
+	accounts [KindSession + 1]account // by kind
 }
 
 type account struct {

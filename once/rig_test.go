@@ -160,14 +160,14 @@ func (s *server) deliver(request oncrpc.Request) envelope.OnceAnswer {
 }
 
 // addOne makes a call in a session, and returns the total in the reply.
-func addOne(ctx context.Context, sessions *once.Sessions, send oncrpc.Send) (uint32, error) {
+func addOne(ctx context.Context, sessions *once.Sessions, send oncrpc.SendFunc) (uint32, error) {
 	r := oncrpc.Request{Proc: add, Args: word(1)}
 	err := sessions.Intercept(ctx, &r, send)
 	return firstWord(r.Results), err
 }
 
 // onCall sends ONCE_CALL by special, and the rest straight to s.
-func (s *server) onCall(special oncrpc.Send) oncrpc.Send {
+func (s *server) onCall(special oncrpc.SendFunc) oncrpc.SendFunc {
 	return func(ctx context.Context, r *oncrpc.Request) error {
 		if r.Proc.Procedure == envelope.ONCE_CALL {
 			return special(ctx, r)
@@ -177,7 +177,7 @@ func (s *server) onCall(special oncrpc.Send) oncrpc.Send {
 }
 
 // tap keeps a copy of the last ONCE_CALL on its way to s.
-func (s *server) tap(kept *oncrpc.Request) oncrpc.Send {
+func (s *server) tap(kept *oncrpc.Request) oncrpc.SendFunc {
 	return s.onCall(func(ctx context.Context, r *oncrpc.Request) error {
 		*kept = *r
 		return s.send(ctx, r)

@@ -48,7 +48,7 @@ func checked(h oncrpc.Handler) oncrpc.Handler {
 type sessionServer struct{ *Guard }
 
 func (s sessionServer) OnceOpen(ctx context.Context, call *oncrpc.Call, _ envelope.OnceOpenArgs) (envelope.OnceLeaseReply, error) {
-	u := &update{guard: s.Guard, call: call, id: ID{Kind: Session}}
+	u := &update{guard: s.Guard, call: call, id: ID{Kind: KindSession}}
 	rand.Read(u.id.Key[:])
 	var status envelope.OnceStatus
 	err := u.do(ctx, func(_ context.Context, last *Record) (Change, error) {
@@ -59,7 +59,7 @@ func (s sessionServer) OnceOpen(ctx context.Context, call *oncrpc.Call, _ envelo
 		}
 		status = envelope.ONCE_OK
 		opened := entry{owner: callid.User(call)}
-		return Change{Record: opened.record(Session, time.Now())}, nil
+		return Change{Record: opened.record(KindSession, time.Now())}, nil
 	})
 	if err != nil {
 		status = envelope.ONCE_RETRY
@@ -150,7 +150,7 @@ func (s sessionServer) callOnce(ctx context.Context, call *oncrpc.Call, args *en
 			answer = envelope.OnceAnswer{Status: envelope.ONCE_FULL}
 		}
 		next := entry{owner: session.owner, slot: slot, answer: answer}
-		return Change{Record: next.record(Session, u.stamp(last)), Undo: answer.Status != envelope.ONCE_OK}, nil
+		return Change{Record: next.record(KindSession, u.stamp(last)), Undo: answer.Status != envelope.ONCE_OK}, nil
 	})
 	if status != envelope.ONCE_OK {
 		return envelope.OnceAnswer{Status: status}
@@ -163,14 +163,14 @@ func (s sessionServer) callOnce(ctx context.Context, call *oncrpc.Call, args *en
 func (s sessionServer) inSession(ctx context.Context, call *oncrpc.Call, id envelope.OnceSessionID,
 	step func(ctx context.Context, u *update, last *Record, session entry) (Change, error),
 ) envelope.OnceStatus {
-	u := &update{guard: s.Guard, call: call, id: ID{Session, id}}
+	u := &update{guard: s.Guard, call: call, id: ID{KindSession, id}}
 	var status envelope.OnceStatus
 	err := u.do(ctx, func(ctx context.Context, last *Record) (Change, error) {
 		status = envelope.ONCE_BADSESSION
 		if last == nil {
 			return Change{}, errUnchanged
 		}
-		session, err := decodeEntry(Session, last)
+		session, err := decodeEntry(KindSession, last)
 		if err != nil {
 			return Change{}, err
 		}

@@ -89,7 +89,7 @@ func TestSessionBelongsToItsUser(t *testing.T) {
 		return s.send(ctx, request)
 	}))
 	check(t, sessions.Close(t.Context()))
-	if n := r.records(once.Session); n != 1 {
+	if n := r.records(once.KindSession); n != 1 {
 		t.Errorf("%d sessions are left, want the one that a stranger tried to close", n)
 	}
 }
@@ -101,7 +101,7 @@ func TestEachCredentialHasItsOwnSessions(t *testing.T) {
 	for i, uid := range []uint32{1, 2, 1, 2, 3, 4, 5} {
 		request := oncrpc.Request{Proc: add, Args: word(1), Cred: &oncrpc.Cred{Flavor: oncrpc.AuthSys, UID: uid}}
 		check(t, sessions.Intercept(t.Context(), &request, s.send))
-		if got, want := r.records(once.Session), []int64{1, 2, 2, 2, 3, 3, 3}[i]; got != want {
+		if got, want := r.records(once.KindSession), []int64{1, 2, 2, 2, 3, 3, 3}[i]; got != want {
 			t.Errorf("after call %d there are %d sessions, want %d", i, got, want)
 		}
 	}
@@ -165,7 +165,7 @@ func TestSessionCallOutwaitsTheStore(t *testing.T) {
 }
 
 // lose returns a sender that keeps a request in place of delivering it.
-func lose(kept *oncrpc.Request) oncrpc.Send {
+func lose(kept *oncrpc.Request) oncrpc.SendFunc {
 	return func(_ context.Context, r *oncrpc.Request) error {
 		r.Sends = 1
 		*kept = *r
@@ -183,7 +183,7 @@ func TestAbandonedCallsAreShutOutAndLeakNoSessions(t *testing.T) {
 	}
 	wantTotal(t, 1)(addOne(t.Context(), &sessions, s.send))
 	wantStatus(t, s.deliver(kept), envelope.ONCE_STALE)
-	if n := r.records(once.Session); n != 1 {
+	if n := r.records(once.KindSession); n != 1 {
 		t.Errorf("there are %d sessions", n)
 	}
 	r.want(1, 1)
@@ -211,7 +211,7 @@ func TestSessionThatExpiresUnderACall(t *testing.T) {
 func TestServerThatHasLostTheSession(t *testing.T) {
 	r := &rig{t: t}
 	s := r.newServer(once.Config{})
-	forget := func() { r.memory.Sweep(t.Context(), once.Session, time.Now().Add(time.Hour)) }
+	forget := func() { r.memory.Sweep(t.Context(), once.KindSession, time.Now().Add(time.Hour)) }
 	var sessions once.Sessions
 	wantTotal(t, 1)(addOne(t.Context(), &sessions, s.send))
 
@@ -270,7 +270,7 @@ func TestIdleClientNeverMeetsItsExpiry(t *testing.T) {
 			wantTotal(t, i+1)(addOne(t.Context(), &sessions, twice))
 		}
 		time.Sleep(2 * once.DefaultLease)
-		if n := r.records(once.Session); n != 0 {
+		if n := r.records(once.KindSession); n != 0 {
 			t.Errorf("%d sessions are left", n)
 		}
 	})
@@ -339,7 +339,7 @@ func TestMaxCallsBoundsTheSessions(t *testing.T) {
 		}
 		calls.Wait()
 		r.want(20, 20)
-		if n := r.records(once.Session); n != 4 {
+		if n := r.records(once.KindSession); n != 4 {
 			t.Errorf("there are %d sessions", n)
 		}
 	})
@@ -421,7 +421,7 @@ func TestRecordThatCannotBeReadRunsNothing(t *testing.T) {
 			wantTotal(t, 1)(addOne(t.Context(), new(once.Sessions), s.tap(&kept)))
 			args, err := envelope.DecodeCall(kept.Args)
 			check(t, err)
-			check(t, r.memory.Update(t.Context(), once.ID{Kind: once.Session, Key: args.Session}, func(_ context.Context, last *once.Record) (once.Change, error) {
+			check(t, r.memory.Update(t.Context(), once.ID{Kind: once.KindSession, Key: args.Session}, func(_ context.Context, last *once.Record) (once.Change, error) {
 				return once.Change{Record: &once.Record{Used: last.Used, Data: spoil(last.Data)}}, nil
 			}))
 			if status := s.deliver(kept).Status; status != envelope.ONCE_RETRY {
@@ -438,7 +438,7 @@ func FuzzEnvelope(f *testing.F) {
 	f.Add(uint8(envelope.ONCE_CALL), call, append(word(1), make([]byte, 40)...))
 	f.Fuzz(func(t *testing.T, procedure uint8, args, data []byte) {
 		inBubble(t, func(t *testing.T, r *rig) {
-			r.memory.Update(t.Context(), once.ID{Kind: once.Session}, func(context.Context, *once.Record) (once.Change, error) {
+			r.memory.Update(t.Context(), once.ID{Kind: once.KindSession}, func(context.Context, *once.Record) (once.Change, error) {
 				return once.Change{Record: &once.Record{Used: time.Now(), Data: data}}, nil
 			})
 			args = append(bytes.Clone(args), 0, 0, 0, 0)

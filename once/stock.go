@@ -17,7 +17,7 @@ var errAtLimit = errors.New("the store is at MaxRecords or MaxBytes, so stock cl
 // A stock client takes any reply for the call's outcome. So it gets a stored reply or
 // none: after an error that was not stored, a late copy could still run.
 func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler) error {
-	u := &update{guard: g, call: call, id: ID{StockCall, callid.Stock(call)}}
+	u := &update{guard: g, call: call, id: ID{KindStockCall, callid.Stock(call)}}
 	// Stock clients do not send a call again on a connection that stands.
 	u.persistent = call.Peer.Transport != oncrpc.UDP
 
@@ -25,7 +25,7 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 	looked := time.Now() // a record that was written since then lasts a TTL
 	err := u.do(ctx, func(ctx context.Context, last *Record) (Change, error) {
 		if last != nil {
-			stored, err := decodeEntry(StockCall, last)
+			stored, err := decodeEntry(KindStockCall, last)
 			if err != nil {
 				return Change{}, err
 			}
@@ -46,7 +46,7 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 			return Change{}, err
 		}
 		next := entry{answer: answer}
-		return Change{Record: next.record(StockCall, time.Now()), Undo: answer.Status != envelope.ONCE_OK}, nil
+		return Change{Record: next.record(KindStockCall, time.Now()), Undo: answer.Status != envelope.ONCE_OK}, nil
 	})
 
 	switch {

@@ -222,7 +222,7 @@ func TestRecordLastsATTLFromItsLastCopy(t *testing.T) {
 			wantTotal(t, 1)(s.stock(addCall(1)))
 		}
 		time.Sleep(ttl + ttl/8 + 5*time.Second)
-		if n := r.records(once.StockCall); n != 0 {
+		if n := r.records(once.KindStockCall); n != 0 {
 			t.Errorf("%d records are left", n)
 		}
 	})

@@ -42,8 +42,8 @@ type Kind uint8
 
 // The kinds.
 const (
-	StockCall Kind = 1 // the reply to one call of a stock client
-	Session   Kind = 2 // a session's owner, and the number and reply of its last call
+	KindStockCall Kind = 1 // the reply to one call of a stock client
+	KindSession   Kind = 2 // a session's owner, and the number and reply of its last call
 )
 
 // A Record is what a store keeps under an [ID].

@@ -120,7 +120,7 @@ func (u *update) reserve(last *Record) bool {
 		return true
 	}
 	limit := config.MaxRecords
-	if u.id.Kind == Session {
+	if u.id.Kind == KindSession {
 		limit = config.MaxSessions
 	}
 	u.reserved = u.guard.ledger.reserve(u.id.Kind, limit)

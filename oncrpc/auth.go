@@ -56,7 +56,8 @@ func (c *Cred) decode(a *wire.Auth, gids *[maxGIDs]uint32) bool {
 	c.Stamp = d.Uint32()
 	// Interning gives handlers a string that they may keep, without a copy for each call.
 	c.Machine = unique.Make(d.String(maxMachine)).Value()
-	c.UID, c.GID = d.Uint32(), d.Uint32()
+	c.UID = d.Uint32()
+	c.GID = d.Uint32()
 	c.GIDs = gids[:d.Count(maxGIDs, 4, 0)]
 	for i := range c.GIDs {
 		c.GIDs[i] = d.Uint32()

@@ -7,14 +7,14 @@ import (
 	"github.com/hapax-rpc/hapax/internal/wire"
 )
 
-// Auth is a credential or a verifier as the wire has it. Body is at most 400 bytes.
-type Auth struct {
+// An OpaqueAuth is a credential or a verifier as the wire has it. Body is at most 400 bytes.
+type OpaqueAuth struct {
 	Flavor Flavor
 	Body   []byte
 }
 
-func authOf(a wire.Auth) Auth  { return Auth{Flavor(a.Flavor), a.Body} }
-func (a Auth) wire() wire.Auth { return wire.Auth{Flavor: uint32(a.Flavor), Body: a.Body} }
+func authOf(a wire.Auth) OpaqueAuth  { return OpaqueAuth{Flavor(a.Flavor), a.Body} }
+func (a OpaqueAuth) wire() wire.Auth { return wire.Auth{Flavor: uint32(a.Flavor), Body: a.Body} }
 
 // An Authenticator is the server's side of a flavor of credential. It stands before the
 // handlers of all programs, under the same rules as a [Handler].
@@ -29,12 +29,12 @@ type Authenticator func(ctx context.Context, call *Call, auth *CallAuth, next Ha
 
 // CallAuth is what an [Authenticator] sees of a call. Its bytes are valid as long as the [Call].
 type CallAuth struct {
-	Cred, Verifier Auth
+	Cred, Verifier OpaqueAuth
 	Header         []byte // the call from its XID through its credential
 
 	// ReplyVerifier is sent in the reply, unless the call is denied. Its body counts
 	// against the call's MaxReply.
-	ReplyVerifier Auth
+	ReplyVerifier OpaqueAuth
 
 	// PlainResults, unless it is nil, is what observers see as [Exchange].Results.
 	PlainResults []byte
@@ -69,7 +69,7 @@ type ClientAuth struct {
 
 	// Close, unless it is nil, runs when the client is first closed. It may make some last
 	// calls, and must not wait long for them.
-	Close func(next Send)
+	Close func(next SendFunc)
 }
 
 // withHooks returns c behind the dialer's interceptors.
@@ -90,15 +90,15 @@ func (d *Dialer) withHooks(c *Client, address string) *Client {
 // return, and must not be changed.
 type Signer interface {
 	// Credential returns the credential for the next copy.
-	Credential() (Auth, error)
+	Credential() (OpaqueAuth, error)
 
 	// Sign is given that copy's header, from the XID through the credential. It returns
 	// the verifier, and the arguments as they are to be sent. Those are used until the
 	// next Sign, so Verify must leave them alone.
-	Sign(header, args []byte) (verifier Auth, wrapped []byte, err error)
+	Sign(header, args []byte) (verifier OpaqueAuth, wrapped []byte, err error)
 
 	// Verify checks a reply that the server has accepted, and returns the plain results.
 	// There are results only if success is true. After an error the reply is ignored,
 	// and the call waits for another.
-	Verify(verifier Auth, results []byte, success bool) (plain []byte, err error)
+	Verify(verifier OpaqueAuth, results []byte, success bool) (plain []byte, err error)
 }

@@ -31,16 +31,16 @@ type macSigner struct {
 	sent []byte
 }
 
-func (s *macSigner) Credential() (oncrpc.Auth, error) {
-	return oncrpc.Auth{Flavor: authMAC, Body: []byte(s.name)}, nil
+func (s *macSigner) Credential() (oncrpc.OpaqueAuth, error) {
+	return oncrpc.OpaqueAuth{Flavor: authMAC, Body: []byte(s.name)}, nil
 }
 
-func (s *macSigner) Sign(header, args []byte) (oncrpc.Auth, []byte, error) {
+func (s *macSigner) Sign(header, args []byte) (oncrpc.OpaqueAuth, []byte, error) {
 	s.sent = mac(header, args)
-	return oncrpc.Auth{Flavor: authMAC, Body: s.sent}, args, nil
+	return oncrpc.OpaqueAuth{Flavor: authMAC, Body: s.sent}, args, nil
 }
 
-func (s *macSigner) Verify(verifier oncrpc.Auth, results []byte, _ bool) ([]byte, error) {
+func (s *macSigner) Verify(verifier oncrpc.OpaqueAuth, results []byte, _ bool) ([]byte, error) {
 	if !hmac.Equal(verifier.Body, mac(s.sent, results)) {
 		return nil, errors.New("the reply's MAC is wrong")
 	}
@@ -56,12 +56,12 @@ func checkMAC(ctx context.Context, call *oncrpc.Call, auth *oncrpc.CallAuth, nex
 	if err != nil {
 		call.Reply.Reset(nil)
 	}
-	auth.ReplyVerifier = oncrpc.Auth{Flavor: authMAC, Body: mac(auth.Verifier.Body, call.Reply.Bytes())}
+	auth.ReplyVerifier = oncrpc.OpaqueAuth{Flavor: authMAC, Body: mac(auth.Verifier.Body, call.Reply.Bytes())}
 	return err
 }
 
 func signAs(name string) oncrpc.Interceptor {
-	return func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+	return func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 		r.Signer = &macSigner{name: name}
 		return next(ctx, r)
 	}

@@ -17,10 +17,10 @@ type Client struct {
 	resend    Resend
 	timer     *retransmitTimer
 	maxRecord int
-	borrowed  bool   // the connection is a server's, and Close leaves it open
-	invalid   error  // what is wrong with the options
-	send      Send   // the interceptors, and then roundTrip
-	farewell  func() // ClientAuth.Close, or nil
+	borrowed  bool     // the connection is a server's, and Close leaves it open
+	invalid   error    // what is wrong with the options
+	send      SendFunc // the interceptors, and then roundTrip
+	farewell  func()   // ClientAuth.Close, or nil
 }
 
 // A Request is one call, with its options and its outcome.
@@ -57,10 +57,10 @@ type Request struct {
 // An Interceptor stands between a caller and the wire. It may change the request, pass
 // it or others to next any number of times, or answer by itself. It must not keep the
 // request after it returns.
-type Interceptor func(ctx context.Context, r *Request, next Send) error
+type Interceptor func(ctx context.Context, r *Request, next SendFunc) error
 
-// Send is the rest of a call's way to the server, as an [Interceptor] sees it.
-type Send = func(context.Context, *Request) error
+// A SendFunc is the rest of a call's way to the server, as an [Interceptor] sees it.
+type SendFunc = func(context.Context, *Request) error
 
 // With returns a client whose calls pass through intercept, and then on to c. That
 // gives the calls of a generated client a credential or a policy of their own. The two

@@ -179,7 +179,7 @@ func ExampleClient_With() {
 	client := new(oncrpc.Dialer).NewClient("tcp", runServer(&server, whoCalls))
 	defer client.Close()
 
-	asAlice := client.With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+	asAlice := client.With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 		r.Cred = &oncrpc.Cred{Flavor: oncrpc.AuthSys, UID: 1000}
 		return next(ctx, r)
 	})

@@ -267,13 +267,13 @@ func TestAReplyThatIsTooLargeSendsNoOtherCallAgain(t *testing.T) {
 func TestInterceptorsSeeEveryCallInOrder(t *testing.T) {
 	var order []string
 	named := func(name string) oncrpc.Interceptor {
-		return func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+		return func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 			order = append(order, name)
 			return next(ctx, r)
 		}
 	}
 	c := start(t, &oncrpc.Server{}).client("tcp", oncrpc.Dialer{Intercept: named("intercept"), Authenticate: authenticateBy(named("authenticate"))})
-	asUser := c.With(named("with")).With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+	asUser := c.With(named("with")).With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 		r.Cred = &oncrpc.Cred{Flavor: oncrpc.AuthSys, UID: 42}
 		return next(ctx, r)
 	})
@@ -290,7 +290,7 @@ func TestInterceptorsSeeEveryCallInOrder(t *testing.T) {
 
 func TestARequestPassedOnAgainIsACopyAndOneDoneAgainIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, servers := pipeClient(t, oncrpc.Dialer{Intercept: func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+		c, servers := pipeClient(t, oncrpc.Dialer{Intercept: func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 			return errors.Join(next(ctx, r), next(ctx, r))
 		}})
 		var request oncrpc.Request
@@ -311,7 +311,7 @@ func TestARequestPassedOnAgainIsACopyAndOneDoneAgainIsNot(t *testing.T) {
 
 func TestTwoCallsCannotShareAnXID(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, servers := pipeClient(t, oncrpc.Dialer{Intercept: func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+		c, servers := pipeClient(t, oncrpc.Dialer{Intercept: func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 			r.XID = 7
 			return next(ctx, r)
 		}})

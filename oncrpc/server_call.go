@@ -142,7 +142,7 @@ func (j *job) begin() {
 	j.Outcome = ""
 	j.inner = nil
 	j.job = j
-	j.auth.ReplyVerifier = Auth{}
+	j.auth.ReplyVerifier = OpaqueAuth{}
 	j.auth.PlainResults = nil
 	j.Args.Reset(h.Args)
 	j.out = wire.AppendSuccess(j.out[:0], h.XID)
@@ -194,7 +194,7 @@ func (j *job) authenticate() error {
 		err := authenticator(ctx, call, &j.auth, s.dispatcher)
 		call.MaxReply = maxReply - (len(j.auth.ReplyVerifier.Body)+3)&^3
 		if len(j.auth.ReplyVerifier.Body) > wire.MaxAuth {
-			j.auth.ReplyVerifier = Auth{}
+			j.auth.ReplyVerifier = OpaqueAuth{}
 			return errors.New("the reply's verifier is over 400 bytes")
 		}
 		return err

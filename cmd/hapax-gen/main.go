@@ -43,7 +43,7 @@ func run(args []string) error {
 	case err != nil:
 		return fmt.Errorf("%w; see 'hapax-gen --help'", err)
 	case set.NArg() == 0:
-		return errors.New("name a .x file; usage: " + usage)
+		return fmt.Errorf("name a .x file; usage: %s", usage)
 	}
 	return flags.Run(set.Args(), os.Stdout)
 }

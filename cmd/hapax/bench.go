@@ -100,7 +100,10 @@ func (b *bench) run(cmd *cobra.Command, serveFlags []string) error {
 		b.servers = []string{server.Address}
 	}
 	c := &b.config
-	c.Network, c.Addresses, c.Dialer, c.Timeout = networkName(b.udp), b.servers, b.dialer, b.timeout
+	c.Network = networkName(b.udp)
+	c.Addresses = b.servers
+	c.Dialer = b.dialer
+	c.Timeout = b.timeout
 	c.CountDoubled = true
 	if c.Calls > 0 && !cmd.Flags().Changed("duration") {
 		c.Duration = 0

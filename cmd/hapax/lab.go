@@ -43,16 +43,19 @@ Exit status: 0 if every run ended as expected, violations included; 1 if not.`,
 	cmd.Flags().StringVar(&config.Out, "out", "", "write a report, and each run's history, capture and diagram, into `DIR`")
 	jsonVar(cmd.Flags(), &asJSON)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if config.Name = strings.Join(args, ""); config.Scheme == allSchemes {
+		config.Name = strings.Join(args, "")
+		if config.Scheme == allSchemes {
 			config.Scheme = ""
 		}
-		if config.Executable, err = os.Executable(); err != nil {
+		config.Executable, err = os.Executable()
+		if err != nil {
 			return err
 		}
 		bar := progress.Start(cmd.ErrOrStderr(), "experimenting", 0)
 		config.Progress = func(done, total int) { bar.Note(fmt.Sprintf("%d of %d runs", done, total)) }
 		results, err := lab.Run(cmd.Context(), config)
-		if bar.Stop(); err != nil {
+		bar.Stop()
+		if err != nil {
 			return err
 		}
 		if asJSON {

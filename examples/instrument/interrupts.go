@@ -41,7 +41,7 @@ func (in *instrument) CreateIntrChan(ctx context.Context, call *oncrpc.Call, arg
 }
 
 // oneWay makes a generated client's calls return once they are sent.
-func oneWay(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+func oneWay(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 	r.OneWay = true
 	return next(ctx, r)
 }

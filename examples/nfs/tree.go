@@ -199,7 +199,8 @@ func (fs *fileSystem) resize(f *file, size uint64) Status {
 		f.data = append(f.data, make([]byte, size-f.Size)...)
 	}
 	fs.used = fs.used - f.Size + size
-	f.Size, f.Used = size, size
+	f.Size = size
+	f.Used = size
 	f.touch()
 	return NFS3_OK
 }

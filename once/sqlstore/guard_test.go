@@ -54,7 +54,7 @@ func workThatBreaksADeferredConstraint(t *testing.T, d database) {
 		t.Errorf("got %v, want SYSTEM_ERR", err)
 	}
 	wantCount(t, db, 0)
-	wantRecords(t, store, once.StockCall, 1)
+	wantRecords(t, store, once.KindStockCall, 1)
 }
 
 // format1 opens tables of version 1. They have the reply 41 to a stock client's call with
@@ -69,7 +69,7 @@ func format1(t *testing.T, d database) {
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	stock := oncrpc.Request{Proc: guardedProc}
-	must(t, client.With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+	must(t, client.With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 		r.XID = 7
 		return next(ctx, r)
 	}).Do(ctx, &stock))
@@ -88,5 +88,5 @@ func format1(t *testing.T, d database) {
 		t.Errorf("the copies get %x and %+v", stock.Results, answer)
 	}
 	wantCount(t, db, 0)
-	wantRecords(t, store, once.Session, 1)
+	wantRecords(t, store, once.KindSession, 1)
 }

@@ -242,7 +242,7 @@ func (g *guesses) get(id once.ID) *once.Record {
 }
 
 func (g *guesses) put(id once.ID, r *once.Record) {
-	if id.Kind == once.Session && r != nil && len(r.Data) <= maxGuess {
+	if id.Kind == once.KindSession && r != nil && len(r.Data) <= maxGuess {
 		g.place(id).Store(&guess{id, r})
 	}
 }

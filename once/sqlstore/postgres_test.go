@@ -63,7 +63,7 @@ func roundTrips(t *testing.T, d database) {
 	store, err := sqlstore.NewPostgreSQL(t.Context(), db)
 	must(t, err)
 
-	session := once.ID{Kind: once.Session}
+	session := once.ID{Kind: once.KindSession}
 	long := &once.Record{Used: time.Unix(1, 0), Data: make([]byte, 1025)}
 	for _, update := range []struct {
 		name string
@@ -72,7 +72,7 @@ func roundTrips(t *testing.T, d database) {
 		want int
 	}{
 		{"a new session", session, someRecord(1), 2},
-		{"a stock call", once.ID{Kind: once.StockCall}, someRecord(1), 2},
+		{"a stock call", once.ID{Kind: once.KindStockCall}, someRecord(1), 2},
 		{"a call in the session", session, long, 2},
 		{"the call after a reply too long to remember", session, nil, 3},
 	} {

@@ -179,8 +179,8 @@ func sweepGoesByItsIndex(t *testing.T, d database) {
 		t.Errorf("the sweep reads more than the old records:\n%s", plan)
 	}
 
-	must(t, store.Sweep(t.Context(), once.StockCall, time.UnixMicro(old)))
-	usage, err := store.Usage(t.Context(), once.StockCall)
+	must(t, store.Sweep(t.Context(), once.KindStockCall, time.UnixMicro(old)))
+	usage, err := store.Usage(t.Context(), once.KindStockCall)
 	must(t, err)
 	if want := (once.Usage{Records: records - old, Bytes: 16 * (records - old)}); usage != want {
 		t.Errorf("%+v is left, want %+v", usage, want)

@@ -112,7 +112,7 @@ func failedUpdateFreesItsConnection(t *testing.T, d database) {
 func serversTakeTurnsWithASession(t *testing.T, d database) {
 	_, store := d.open(t)
 	_, twin := d.open(t)
-	id := once.ID{Kind: once.Session}
+	id := once.ID{Kind: once.KindSession}
 	later := someRecord(1)
 	later.Used = later.Used.Add(time.Microsecond)
 	for _, theirs := range []*once.Record{someRecord(2), later, nil} {

@@ -81,7 +81,7 @@ func recordsComeBack(r *rig) {
 	for i := range everyByte {
 		everyByte[i] = byte(i)
 	}
-	a := id(once.StockCall, 1)
+	a := id(once.KindStockCall, 1)
 	for _, next := range []*once.Record{
 		record("first"),
 		record("other"),
@@ -93,8 +93,8 @@ func recordsComeBack(r *rig) {
 		r.put(a, next)
 		r.wantRecord(a, next)
 	}
-	r.wantRecord(id(once.StockCall, 2), nil)
-	r.wantRecord(id(once.Session, 1), nil)
+	r.wantRecord(id(once.KindStockCall, 2), nil)
+	r.wantRecord(id(once.KindSession, 1), nil)
 
 	future := id(255, 1)
 	r.put(future, record("of a kind to come"))
@@ -102,14 +102,14 @@ func recordsComeBack(r *rig) {
 }
 
 func workCommitsWithTheRecord(r *rig) {
-	a := id(once.Session, 1)
+	a := id(once.KindSession, 1)
 	r.must(r.work(a, once.Change{Record: record("done")}, nil))
 	r.wantRecord(a, record("done"))
 	r.wantCount(1)
 }
 
 func undoKeepsOnlyTheRecord(r *rig) {
-	a := id(once.Session, 1)
+	a := id(once.KindSession, 1)
 	for _, data := range []string{"failed", "failed again"} {
 		r.must(r.work(a, once.Change{Record: record(data), Undo: true}, nil))
 		r.wantRecord(a, record(data))
@@ -118,7 +118,7 @@ func undoKeepsOnlyTheRecord(r *rig) {
 }
 
 func errorCommitsNothing(r *rig) {
-	a := id(once.Session, 1)
+	a := id(once.KindSession, 1)
 	for _, last := range []*once.Record{nil, record("kept")} {
 		r.put(a, last)
 		if err := r.work(a, once.Change{Record: record("lost")}, errStop); !errors.Is(err, errStop) {
@@ -130,7 +130,7 @@ func errorCommitsNothing(r *rig) {
 }
 
 func cancelCommitsAllOrNothing(r *rig) {
-	a := id(once.Session, 1)
+	a := id(once.KindSession, 1)
 	ctx, cancel := context.WithCancel(r.t.Context())
 	defer cancel()
 	err := r.Store.Update(ctx, a, func(ctx context.Context, _ *once.Record) (once.Change, error) {
@@ -149,7 +149,7 @@ func cancelCommitsAllOrNothing(r *rig) {
 // at first. Half of them undo their work, which must not let another in.
 func updatesDoNotOverlap(r *rig) {
 	const updates = 12
-	a := id(once.StockCall, 1)
+	a := id(once.KindStockCall, 1)
 	var inside atomic.Int32
 	var group sync.WaitGroup
 	for i := range updates {
@@ -183,29 +183,29 @@ func sweepRemovesOnlyTheOld(r *rig) {
 		return &once.Record{Used: epoch.Add(-time.Duration(seconds) * time.Second), Data: []byte("x")}
 	}
 	for _, age := range ages {
-		r.put(id(once.StockCall, age), aged(9))
-		r.put(id(once.StockCall, age), aged(age))
-		r.put(id(once.Session, age), aged(age))
+		r.put(id(once.KindStockCall, age), aged(9))
+		r.put(id(once.KindStockCall, age), aged(age))
+		r.put(id(once.KindSession, age), aged(age))
 	}
-	r.must(r.Twin.Sweep(r.t.Context(), once.StockCall, aged(2).Used))
+	r.must(r.Twin.Sweep(r.t.Context(), once.KindStockCall, aged(2).Used))
 	for _, age := range ages {
-		r.wantRecord(id(once.Session, age), aged(age))
+		r.wantRecord(id(once.KindSession, age), aged(age))
 		if age > 2 {
-			r.wantRecord(id(once.StockCall, age), nil)
+			r.wantRecord(id(once.KindStockCall, age), nil)
 		} else {
-			r.wantRecord(id(once.StockCall, age), aged(age))
+			r.wantRecord(id(once.KindStockCall, age), aged(age))
 		}
 	}
 }
 
 func sweepSparesARenewedRecord(r *rig) {
-	a := id(once.Session, 1)
+	a := id(once.KindSession, 1)
 	r.put(a, record("old"))
 	renewed := &once.Record{Used: epoch.Add(time.Hour), Data: []byte("renewed")}
 	var sweep sync.WaitGroup
 	err := r.Store.Update(r.t.Context(), a, func(ctx context.Context, _ *once.Record) (once.Change, error) {
 		sweep.Go(func() {
-			if err := r.Twin.Sweep(r.t.Context(), once.Session, epoch.Add(time.Minute)); err != nil {
+			if err := r.Twin.Sweep(r.t.Context(), once.KindSession, epoch.Add(time.Minute)); err != nil {
 				r.t.Errorf("Sweep: %v", err)
 			}
 		})
@@ -216,25 +216,25 @@ func sweepSparesARenewedRecord(r *rig) {
 	r.must(err)
 	r.wantRecord(a, renewed)
 	r.wantCount(1)
-	r.wantUsage(once.Session, 1, 7)
+	r.wantUsage(once.KindSession, 1, 7)
 }
 
 func usageFollowsEveryChange(r *rig) {
-	a, b := id(once.StockCall, 1), id(once.StockCall, 2)
-	r.wantUsage(once.StockCall, 0, 0)
+	a, b := id(once.KindStockCall, 1), id(once.KindStockCall, 2)
+	r.wantUsage(once.KindStockCall, 0, 0)
 	r.put(a, record("\x00\x00\xc3\xa9"))
 	r.put(b, record("12"))
-	r.put(id(once.Session, 1), record("1"))
-	r.wantUsage(once.StockCall, 2, 6)
+	r.put(id(once.KindSession, 1), record("1"))
+	r.wantUsage(once.KindStockCall, 2, 6)
 	r.put(b, record("12345"))
-	r.wantUsage(once.StockCall, 2, 9)
+	r.wantUsage(once.KindStockCall, 2, 9)
 	r.work(b, once.Change{}, errStop)
-	r.wantUsage(once.StockCall, 2, 9)
+	r.wantUsage(once.KindStockCall, 2, 9)
 	r.put(a, nil)
-	r.wantUsage(once.StockCall, 1, 5)
-	r.must(r.Store.Sweep(r.t.Context(), once.StockCall, epoch.Add(time.Second)))
-	r.wantUsage(once.StockCall, 0, 0)
-	r.wantUsage(once.Session, 1, 1)
+	r.wantUsage(once.KindStockCall, 1, 5)
+	r.must(r.Store.Sweep(r.t.Context(), once.KindStockCall, epoch.Add(time.Second)))
+	r.wantUsage(once.KindStockCall, 0, 0)
+	r.wantUsage(once.KindSession, 1, 1)
 }
 
 // A rig writes through a subject's Store, and reads through its Twin.

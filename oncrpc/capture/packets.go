@@ -102,8 +102,10 @@ func (f *file) addRecord(c *conn, from int, e *event) {
 
 func (f *file) addSegment(c *conn, from int, at time.Time, tcp layers.TCP, payload []byte, comment string) {
 	ip := c.ends.ipHeader(from, layers.IPProtocolTCP)
-	tcp.SrcPort, tcp.DstPort = layers.TCPPort(c.ends[from].Port()), layers.TCPPort(c.ends[1-from].Port())
-	tcp.Seq, tcp.Window = c.next[from], 0xffff
+	tcp.SrcPort = layers.TCPPort(c.ends[from].Port())
+	tcp.DstPort = layers.TCPPort(c.ends[1-from].Port())
+	tcp.Seq = c.next[from]
+	tcp.Window = 0xffff
 	if tcp.ACK {
 		tcp.Ack = c.next[1-from]
 	}

@@ -199,7 +199,8 @@ func (w *Writer) write(f *file, events []event) error {
 func (w *Writer) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stopped, w.queue = true, nil
+	w.stopped = true
+	w.queue = nil
 }
 
 // LeftOut returns how many of the messages observed are not in the output.

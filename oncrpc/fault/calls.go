@@ -38,7 +38,8 @@ func (t *callTable) add(flow uint64, call originalCall, freshXID bool) uint32 {
 		freshXID = taken || sent.xid == call.xid
 	}
 	if t.young == nil || len(t.young) >= rememberedCalls {
-		t.young, t.old = map[sentCall]originalCall{}, t.young
+		t.old = t.young
+		t.young = map[sentCall]originalCall{}
 	}
 	t.young[sent] = call
 	return sent.xid

@@ -136,7 +136,8 @@ func (t *trace) lateness(i, lastCall int) []string {
 func (t *trace) rule(action Action, s step) string {
 	text := fmt.Sprintf("%s %s prog=%d vers=%d proc=%d", action, kindName(s.reply), s.proc.Program, s.proc.Version, s.proc.Procedure)
 	udp, tcp := s.class, s.class
-	udp.transport, tcp.transport = oncrpc.UDP, oncrpc.TCP
+	udp.transport = oncrpc.UDP
+	tcp.transport = oncrpc.TCP
 	if t.counts[udp] > 0 && t.counts[tcp] > 0 {
 		text += fmt.Sprint(" transport=", s.transport)
 	}

@@ -104,7 +104,8 @@ func (f *flow) fromServer(from *link, msg []byte, underWay bool) (unchanged bool
 	m := Message{Client: f.peer, Reply: true, XID: reply.XID, Bytes: msg}
 	call, known := p.calls.find(f.id, reply.XID)
 	if known {
-		m.XID, m.Proc = call.xid, call.proc
+		m.XID = call.xid
+		m.Proc = call.proc
 		binary.BigEndian.PutUint32(msg, call.xid)
 	}
 	faults := p.decide(&m, known, underWay)

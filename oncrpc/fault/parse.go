@@ -146,7 +146,8 @@ func (p *parser) set(key, value string) (err error) {
 	case "nth":
 		var nth uint64
 		nth, err = parseCount(key, value, 1)
-		p.after, p.first = nth-1, 1
+		p.after = nth - 1
+		p.first = 1
 	case "burst":
 		p.burst, err = parseCount(key, value, 1)
 	case "p":
@@ -253,7 +254,8 @@ func (p *parser) setClient(value string) error {
 		if err != nil || client.Port() == 0 {
 			return errors.New("want an address such as 10.0.0.7, 10.0.0.7:700, :700 or 10.0.0.0/8")
 		}
-		host, p.port = client.Addr(), client.Port()
+		host = client.Addr()
+		p.port = client.Port()
 	}
 	host = host.Unmap()
 	p.hosts = netip.PrefixFrom(host, host.BitLen())
@@ -270,7 +272,8 @@ func (p *parser) setTimes(value string) error {
 	if lowErr != nil || highErr != nil || most < least {
 		return errors.New("want a time with its unit or a rising range, as in by=200ms or by=10ms-50ms")
 	}
-	p.fault.By, p.spread = least, most-least
+	p.fault.By = least
+	p.spread = most - least
 	return nil
 }
 

@@ -53,7 +53,8 @@ func TestDelayTakesItsTime(t *testing.T) {
 	c := newRig(t, Config{}, "delay call by=30ms", "delay reply by=30ms").dial("udp")
 	start := time.Now()
 	c.send(1, 1)
-	if c.expect(1); time.Since(start) < 60*time.Millisecond {
+	c.expect(1)
+	if time.Since(start) < 60*time.Millisecond {
 		t.Errorf("answered after %v", time.Since(start))
 	}
 }

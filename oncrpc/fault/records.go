@@ -135,7 +135,9 @@ func (r *recordRelay) flush() {
 		r.to.writing.Unlock()
 	}
 	r.splitter.Reset()
-	r.begun, r.underWay, r.tooLarge = false, false, false
+	r.begun = false
+	r.underWay = false
+	r.tooLarge = false
 }
 
 // A boundary finds where records end, without keeping them.

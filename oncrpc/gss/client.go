@@ -109,7 +109,7 @@ type peer struct {
 // intercept sends a call in the current context. If the server has lost that, it sends a
 // copy in a new one. The XID stays, since an earlier copy may have run, and since anyone
 // can forge a denial.
-func (p *peer) intercept(ctx context.Context, r *oncrpc.Request, next oncrpc.Send) error {
+func (p *peer) intercept(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 	p.calls.Add(1)
 	defer p.calls.Add(-1)
 	s := newSigner(p.security)
@@ -174,7 +174,7 @@ func (e creationError) As(target any) bool {
 }
 
 // context returns a context that is neither spent nor the one that was denied.
-func (p *peer) context(ctx context.Context, proc oncrpc.Proc, next oncrpc.Send, denied *clientContext) (*clientContext, error) {
+func (p *peer) context(ctx context.Context, proc oncrpc.Proc, next oncrpc.SendFunc, denied *clientContext) (*clientContext, error) {
 	if c := p.current.Load(); c != denied && c.isUsable() {
 		return c, nil
 	}
@@ -199,7 +199,7 @@ func (p *peer) context(ctx context.Context, proc oncrpc.Proc, next oncrpc.Send, 
 }
 
 // close destroys the context, unless calls still use it.
-func (p *peer) close(next oncrpc.Send) {
+func (p *peer) close(next oncrpc.SendFunc) {
 	if c := p.current.Load(); c != nil && p.calls.Load() == 0 {
 		p.destroy(context.Background(), c, next)
 	}
@@ -207,7 +207,7 @@ func (p *peer) close(next oncrpc.Send) {
 
 // destroy asks the server to forget a context (RFC 2203 §5.4). If that fails, the context
 // lasts until it expires or is pushed out.
-func (p *peer) destroy(ctx context.Context, c *clientContext, next oncrpc.Send) {
+func (p *peer) destroy(ctx context.Context, c *clientContext, next oncrpc.SendFunc) {
 	ctx, cancel := context.WithTimeout(ctx, farewellTime)
 	defer cancel()
 	s := newSigner(p.security)

@@ -149,7 +149,8 @@ var signers = sync.Pool{New: func() any { return new(signer) }}
 
 func newSigner(security Security) *signer {
 	s := signers.Get().(*signer)
-	s.step, s.security = stepData, security
+	s.step = stepData
+	s.security = security
 	return s
 }
 
@@ -185,20 +186,20 @@ func remember[T any](list []T, latest T) []T {
 	return append(list, latest)
 }
 
-func (s *signer) Credential() (oncrpc.Auth, error) {
+func (s *signer) Credential() (oncrpc.OpaqueAuth, error) {
 	c := s.latest.context
 	s.latest.number = c.renew(s.latest.number, s.used)
 	s.used = true
 	if s.latest.number >= maxNumber {
-		return oncrpc.Auth{}, errUsedUp
+		return oncrpc.OpaqueAuth{}, errUsedUp
 	}
 	s.copies = remember(s.copies, s.latest)
 	cred := credential{version, s.step, s.latest.number, s.security, c.handle}
 	s.cred = cred.append(s.cred[:0])
-	return oncrpc.Auth{Flavor: Flavor, Body: s.cred}, nil
+	return oncrpc.OpaqueAuth{Flavor: Flavor, Body: s.cred}, nil
 }
 
-func (s *signer) Sign(header, args []byte) (oncrpc.Auth, []byte, error) {
+func (s *signer) Sign(header, args []byte) (oncrpc.OpaqueAuth, []byte, error) {
 	session := s.latest.context.session
 	s.verifier = session.AppendMIC(s.verifier[:0], header)
 	if s.security != Krb5 {
@@ -206,10 +207,10 @@ func (s *signer) Sign(header, args []byte) (oncrpc.Auth, []byte, error) {
 		s.wrapped = s.security.wrap(session, s.wrapped, s.latest.number, args)
 		args = s.wrapped
 	}
-	return oncrpc.Auth{Flavor: Flavor, Body: s.verifier}, args, nil
+	return oncrpc.OpaqueAuth{Flavor: Flavor, Body: s.verifier}, args, nil
 }
 
-func (s *signer) Verify(verifier oncrpc.Auth, results []byte, success bool) ([]byte, error) {
+func (s *signer) Verify(verifier oncrpc.OpaqueAuth, results []byte, success bool) ([]byte, error) {
 	for _, sent := range slices.Backward(s.copies) {
 		session := sent.context.session
 		if !signsNumber(session, s.word[:], verifier, sent.number) {

@@ -16,7 +16,7 @@ import (
 
 // create makes a context with a call to null. If the server refuses the ticket, it tries
 // a new one, since the service's key may have changed.
-func (p *peer) create(ctx context.Context, null oncrpc.Proc, next oncrpc.Send) (*clientContext, error) {
+func (p *peer) create(ctx context.Context, null oncrpc.Proc, next oncrpc.SendFunc) (*clientContext, error) {
 	var refused *krb5.Ticket
 	for {
 		ticket, err := p.ticket(ctx, refused)
@@ -68,23 +68,23 @@ type handshake struct {
 	session *krb5.Session // nil if the server refused
 }
 
-func (h *handshake) Credential() (oncrpc.Auth, error) {
+func (h *handshake) Credential() (oncrpc.OpaqueAuth, error) {
 	cred := credential{version: version, step: stepInit, security: h.security}
-	return oncrpc.Auth{Flavor: Flavor, Body: cred.append(nil)}, nil
+	return oncrpc.OpaqueAuth{Flavor: Flavor, Body: cred.append(nil)}, nil
 }
 
-func (h *handshake) Sign(_, _ []byte) (oncrpc.Auth, []byte, error) {
+func (h *handshake) Sign(_, _ []byte) (oncrpc.OpaqueAuth, []byte, error) {
 	offer, err := h.ticket.Offer(time.Now())
 	if err != nil {
-		return oncrpc.Auth{}, nil, &Error{err}
+		return oncrpc.OpaqueAuth{}, nil, &Error{err}
 	}
 	h.offers = remember(h.offers, offer)
 	var args xdr.Encoder
 	args.Opaque(offer.Token, krb5.MaxToken)
-	return oncrpc.Auth{}, args.Bytes(), args.Err()
+	return oncrpc.OpaqueAuth{}, args.Bytes(), args.Err()
 }
 
-func (h *handshake) Verify(verifier oncrpc.Auth, results []byte, success bool) ([]byte, error) {
+func (h *handshake) Verify(verifier oncrpc.OpaqueAuth, results []byte, success bool) ([]byte, error) {
 	if !success {
 		return nil, nil
 	}

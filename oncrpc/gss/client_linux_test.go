@@ -195,7 +195,7 @@ func TestAnImpostorsReplyMakesNoContext(t *testing.T) {
 	h := &handshake{ticket: ticket}
 	_, _, err = h.Sign(nil, nil)
 	check(t, err)
-	if _, err := h.Verify(oncrpc.Auth{Flavor: Flavor, Body: recorded.Verf.Body}, recorded.Results, true); err == nil || h.session != nil {
+	if _, err := h.Verify(oncrpc.OpaqueAuth{Flavor: Flavor, Body: recorded.Verf.Body}, recorded.Results, true); err == nil || h.session != nil {
 		t.Error("the client took a reply to another handshake")
 	}
 }
@@ -203,10 +203,10 @@ func TestAnImpostorsReplyMakesNoContext(t *testing.T) {
 func TestTheClientTakesOnlyWhatTheServerSigned(t *testing.T) {
 	r := newRig(t, realm.Start(t), ServerConfig{})
 	alice, socket := r.client("alice", Krb5), r.socket("udp")
-	exchange := func(call wire.Call) (verifier oncrpc.Auth, results []byte) {
+	exchange := func(call wire.Call) (verifier oncrpc.OpaqueAuth, results []byte) {
 		reply, err := wire.ParseReply(r.send(socket, encode(call)).Reply)
 		check(t, err)
-		return oncrpc.Auth{Flavor: Flavor, Body: reply.Verf.Body}, reply.Results
+		return oncrpc.OpaqueAuth{Flavor: Flavor, Body: reply.Verf.Body}, reply.Results
 	}
 
 	// Under krb5, only the verifier ties a reply to its call.

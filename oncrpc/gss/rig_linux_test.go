@@ -220,7 +220,7 @@ func (d draft) results(t testing.TB, e oncrpc.Exchange) []byte {
 		t.Fatalf("the call was %s", e.Outcome)
 	}
 	s := signer{security: d.cred.security, copies: []signed{{d.context, d.cred.number}}}
-	plain, err := s.Verify(oncrpc.Auth{Flavor: oncrpc.Flavor(reply.Verf.Flavor), Body: reply.Verf.Body}, reply.Results, true)
+	plain, err := s.Verify(oncrpc.OpaqueAuth{Flavor: oncrpc.Flavor(reply.Verf.Flavor), Body: reply.Verf.Body}, reply.Results, true)
 	check(t, err)
 	return plain
 }

@@ -180,7 +180,9 @@ func (c *serverContext) shed(forGood bool) (freed int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	freed = c.replyBytes
-	c.replies, c.nextReply, c.replyBytes = nil, 0, 0
+	c.replies = nil
+	c.nextReply = 0
+	c.replyBytes = 0
 	c.removed = c.removed || forGood
 	return freed
 }

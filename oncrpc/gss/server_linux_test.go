@@ -301,8 +301,8 @@ func FuzzAuthenticate(f *testing.F) {
 		}
 		call := &oncrpc.Call{Proc: null, MaxReply: 1000}
 		call.Args.Reset(args)
-		auth := &oncrpc.CallAuth{Cred: oncrpc.Auth{Flavor: Flavor, Body: body}, Header: body}
-		auth.Verifier = oncrpc.Auth{Flavor: Flavor, Body: c.session.AppendMIC(nil, body)}
+		auth := &oncrpc.CallAuth{Cred: oncrpc.OpaqueAuth{Flavor: Flavor, Body: body}, Header: body}
+		auth.Verifier = oncrpc.OpaqueAuth{Flavor: Flavor, Body: c.session.AppendMIC(nil, body)}
 		r.gss.Authenticate(t.Context(), call, auth, oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
 			if cred.security != Krb5 && string(call.Args.Rest()) != "some arguments.." {
 				t.Errorf("arguments that nobody signed: %q", call.Args.Rest())

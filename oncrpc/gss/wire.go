@@ -122,13 +122,13 @@ func parseInitResult(results []byte) (r initResult, err error) {
 
 // signNumber returns a reply's verifier, which signs a sequence number or the window.
 // It works in buf, and needs four bytes more than a MIC.
-func signNumber(s *krb5.Session, buf []byte, number uint32) oncrpc.Auth {
+func signNumber(s *krb5.Session, buf []byte, number uint32) oncrpc.OpaqueAuth {
 	buf = binary.BigEndian.AppendUint32(buf[:0], number)
-	return oncrpc.Auth{Flavor: Flavor, Body: s.AppendMIC(buf, buf)[4:]}
+	return oncrpc.OpaqueAuth{Flavor: Flavor, Body: s.AppendMIC(buf, buf)[4:]}
 }
 
 // signsNumber reports whether signNumber made a verifier. It works in four bytes of buf.
-func signsNumber(s *krb5.Session, buf []byte, verifier oncrpc.Auth, number uint32) bool {
+func signsNumber(s *krb5.Session, buf []byte, verifier oncrpc.OpaqueAuth, number uint32) bool {
 	return verifier.Flavor == Flavor && s.VerifyMIC(binary.BigEndian.AppendUint32(buf[:0], number), verifier.Body) == nil
 }
 

@@ -236,7 +236,7 @@ func resultsOf(r *oncrpc.Request, message []byte) (results []byte, ok bool, err 
 	}
 	results = reply.Results
 	if r.Signer != nil && !reply.Denied {
-		results, err = r.Signer.Verify(oncrpc.Auth{Flavor: oncrpc.Flavor(reply.Verf.Flavor), Body: reply.Verf.Body}, results, reply.OK())
+		results, err = r.Signer.Verify(oncrpc.OpaqueAuth{Flavor: oncrpc.Flavor(reply.Verf.Flavor), Body: reply.Verf.Body}, results, reply.OK())
 		if err != nil {
 			return nil, false, nil
 		}

@@ -57,7 +57,8 @@ func draw(t *rapid.T, e *xdr.Encoder, typ *idl.Type, depth int) {
 		if len(arm.Cases) > 0 {
 			n = arm.Cases[0].N
 		}
-		if e.Uint32(uint32(n)); arm.Field != nil {
+		e.Uint32(uint32(n))
+		if arm.Field != nil {
 			draw(t, e, arm.Field.Type, depth+1)
 		}
 	default:

@@ -45,7 +45,8 @@ func (s *sampler) value(t *idl.Type) {
 		s.e.Int32(int32(candidates(t, nil)[0]))
 	case idl.Optional, idl.Array: // a flag and a count of one are the same bytes
 		one := s.hasRoomFor(t.Elem) && (t.Kind == idl.Optional || t.Len.N > 0)
-		if s.e.Bool(one); one {
+		s.e.Bool(one)
+		if one {
 			s.value(t.Elem)
 		}
 	case idl.FixedArray:

@@ -136,7 +136,8 @@ func (p partition) check(ctx context.Context, single []Part) Part {
 	}
 	s.step = s.stepCells
 	part.Verdict = s.run(&state{cells: slices.Repeat([]cell{{worlds: []world{{}}}}, len(p.ops))})
-	part.Ops, part.Order = opsOf(s.events), slices.DeleteFunc(opsOf(s.deepest.order()), (*Op).Pending)
+	part.Ops = opsOf(s.events)
+	part.Order = slices.DeleteFunc(opsOf(s.deepest.order()), (*Op).Pending)
 	if part.Verdict == Linearizable && len(p.keys) == 1 {
 		part.slacks = slacks(s.deepest)
 	}

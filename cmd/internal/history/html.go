@@ -123,7 +123,8 @@ func (t *timeline) label() {
 	}
 	for place, o := range t.Order {
 		if r := t.rows[o]; r != nil {
-			r.Class, r.Tag = "ordered", fmt.Sprint("#", place+1)
+			r.Class = "ordered"
+			r.Tag = fmt.Sprint("#", place+1)
 		}
 	}
 	for _, o := range t.Stuck {
@@ -132,8 +133,10 @@ func (t *timeline) label() {
 	if t.Fault == nil {
 		return
 	}
-	t.rows[t.Misfit].Class, t.rows[t.Misfit].Tag = "misfit", "does not fit"
-	t.Fault.Class, t.Fault.Tag = "stuck", "at fault"
+	t.rows[t.Misfit].Class = "misfit"
+	t.rows[t.Misfit].Tag = "does not fit"
+	t.Fault.Class = "stuck"
+	t.Fault.Tag = "at fault"
 	if t.Repeat != nil {
 		t.Fault.Tag = "ran twice"
 	}

@@ -43,6 +43,7 @@ func rankTimes(ops []Op, fractions map[int][2]float64) {
 	for i := range ops {
 		call, _ := slices.BinarySearchFunc(sorted, times[2*i], instant.compare)
 		ret, _ := slices.BinarySearchFunc(sorted, times[2*i+1], instant.compare)
-		ops[i].Call, ops[i].Return = int64(call), int64(ret)
+		ops[i].Call = int64(call)
+		ops[i].Return = int64(ret)
 	}
 }

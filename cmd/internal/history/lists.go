@@ -25,14 +25,17 @@ type slack struct{ earliest, latest int64 }
 func slacks(final *state) []slack {
 	order := final.order()
 	place, calls, returns := map[*event]int{}, make([]int64, len(order)+1), make([]int64, len(order)+1)
-	calls[0], returns[len(order)] = math.MinInt64, math.MaxInt64
+	calls[0] = math.MinInt64
+	returns[len(order)] = math.MaxInt64
 	for i, e := range order {
-		if place[e], calls[i+1] = i, calls[i]; e.op.Kind != List {
+		place[e], calls[i+1] = i, calls[i]
+		if e.op.Kind != List {
 			calls[i+1] = max(calls[i], e.call)
 		}
 	}
 	for i, e := range slices.Backward(order) {
-		if returns[i] = returns[i+1]; e.op.Kind != List && e.class == nil {
+		returns[i] = returns[i+1]
+		if e.op.Kind != List && e.class == nil {
 			returns[i] = min(returns[i], e.ret)
 		}
 	}
@@ -100,7 +103,9 @@ func (c cursor) place(list *event, keys [][]slack) (cursor, bool) {
 			if !found {
 				next.early = slices.Insert(next.early, i, flipCount{key: t.key})
 			}
-			next.early[i].flips, next.now, settled = flips+1, max(next.now, keys[t.key][flips].earliest), false
+			next.early[i].flips = flips + 1
+			next.now = max(next.now, keys[t.key][flips].earliest)
+			settled = false
 		}
 	}
 	next.early = slices.DeleteFunc(next.early, func(f flipCount) bool { return f.flips <= due(f.key) })

@@ -58,7 +58,8 @@ func split(ops []Op) (single, joint []partition) {
 	for _, group := range connect(len(keys), inFlux) {
 		p := partition{alone: group, names: names}
 		for _, i := range group {
-			p.keys, p.ops = append(p.keys, keys[i]), append(p.ops, single[i].ops[0])
+			p.keys = append(p.keys, keys[i])
+			p.ops = append(p.ops, single[i].ops[0])
 		}
 		joint = append(joint, p)
 	}
@@ -167,7 +168,8 @@ func (p partition) events() []*event {
 				_, t.listed = slices.BinarySearch(o.Keys, p.keys[key])
 			}
 			if o.Pending() {
-				e.ret, e.after = e.call, offered
+				e.ret = e.call
+				e.after = offered
 				offered++
 			}
 			e.touches = append(e.touches, t)

@@ -78,7 +78,8 @@ func classify(ops []*Op) map[*Op]*class {
 			e.expect = o.Expect
 		}
 		if o.Kind != Delete && e.verifier == "" && !slices.ContainsFunc(shown, func(s string) bool { return shows(s, o.Value) }) {
-			e.mute, e.value = true, ""
+			e.mute = true
+			e.value = ""
 			if e.kind == Append {
 				e.kind = Put
 			}
@@ -135,7 +136,8 @@ func (e *explanation) explain(w world, passed []register) {
 		}
 	}
 	for _, s := range w.pool {
-		if e.effort++; e.effort > maxEffort {
+		e.effort++
+		if e.effort > maxEffort {
 			return
 		}
 		if next, ok := w.write(s.class.op); ok && e.useful(s.class, w, next, passed) {

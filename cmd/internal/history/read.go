@@ -58,8 +58,12 @@ func Read(r io.Reader) ([]Op, error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", line, err)
 		}
-		op.Line, op.Call, op.Return = line, call.whole, ret.whole
-		op.Kind, op.Key, op.Status = Kind(intern(words, string(op.Kind))), intern(words, op.Key), intern(words, op.Status)
+		op.Line = line
+		op.Call = call.whole
+		op.Return = ret.whole
+		op.Kind = Kind(intern(words, string(op.Kind)))
+		op.Key = intern(words, op.Key)
+		op.Status = intern(words, op.Status)
 		if call.fraction != 0 || ret.fraction != 0 {
 			fractions[count] = [2]float64{call.fraction, ret.fraction}
 		}
@@ -96,13 +100,15 @@ func parse(text []byte) (op Op, call, ret instant, err error) {
 		Call   json.Number `json:"call"`
 		Return json.Number `json:"return"`
 	}
-	if err = decode(text, &line); err != nil {
+	err = decode(text, &line)
+	if err != nil {
 		return
 	}
 	op = line.Op
 	op.Kind = Kind(strings.ToLower(strings.TrimSpace(string(op.Kind))))
 	op.Status = cmp.Or(strings.ToUpper(strings.TrimSpace(op.Status)), StatusOK)
-	if err = op.checkNames(); err != nil {
+	err = op.checkNames()
+	if err != nil {
 		return
 	}
 	if line.Key != nil {
@@ -111,15 +117,18 @@ func parse(text []byte) (op Op, call, ret instant, err error) {
 		return op, call, ret, fmt.Errorf(`%s needs a "key"`, op.Kind)
 	}
 	if line.Return == "" {
-		op.Status, line.Return = StatusUnknown, line.Call
+		op.Status = StatusUnknown
+		line.Return = line.Call
 	}
 	if op.Kind == ID && op.ok() && op.ID == 0 {
 		return op, call, ret, errors.New(`id needs the "id" that it returned, from 1 up`)
 	}
-	if call, err = parseInstant("call", line.Call); err != nil {
+	call, err = parseInstant("call", line.Call)
+	if err != nil {
 		return
 	}
-	if ret, err = parseInstant("return", line.Return); err == nil && ret.compare(call) < 0 {
+	ret, err = parseInstant("return", line.Return)
+	if err == nil && ret.compare(call) < 0 {
 		err = fmt.Errorf("the return, at %s, is before its call, at %s", line.Return, line.Call)
 	}
 	return

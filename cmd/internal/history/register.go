@@ -40,7 +40,8 @@ func (r register) step(o *Op) (register, bool) {
 	next, ok := r.write(o)
 	if o.Revision != 0 {
 		ok = ok && o.Revision > next.revision
-		next.revision, next.exact = o.Revision, true
+		next.revision = o.Revision
+		next.exact = true
 	}
 	return next, ok
 }
@@ -54,7 +55,8 @@ func (r register) write(o *Op) (register, bool) {
 	case Delete:
 		next, ok = register{}, r.exists
 	case Create:
-		next.verifier, ok = o.Verifier, !r.exists
+		next.verifier = o.Verifier
+		ok = !r.exists
 	case Swap:
 		r, ok = r.at(o.Expect)
 	}
@@ -73,7 +75,9 @@ func (r register) at(revision uint64) (register, bool) {
 		return r, revision == r.revision
 	}
 	ok := revision > r.revision && !strings.Contains(r.excluded, bracket(revision))
-	r.revision, r.exact, r.excluded = revision, true, ""
+	r.revision = revision
+	r.exact = true
+	r.excluded = ""
 	return r, ok
 }
 

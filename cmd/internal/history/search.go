@@ -84,7 +84,8 @@ func (s *search) window(start int, entry passage) bool {
 			}
 			if at != examined {
 				if s.budget < 0 || s.ctx.Err() != nil {
-					s.inexact, gaveUp = true, true
+					s.inexact = true
+					gaveUp = true
 					return true, finished
 				}
 				examined = at
@@ -157,7 +158,9 @@ func (s *search) advance(at *state, e *event) *state {
 	s.budget -= max(1, len(next.cells))
 	e.place = at.depth
 	s.path = append(s.path[:at.depth], e)
-	next.last, next.before, next.depth = e, at, at.depth+1
+	next.last = e
+	next.before = at
+	next.depth = at.depth + 1
 	if next.depth > s.deepest.depth {
 		s.deepest = next
 	}

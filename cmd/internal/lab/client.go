@@ -76,7 +76,9 @@ func (c *client) doUntil(ctx context.Context, op history.Op) history.Op {
 	case history.ID:
 		op.ID, err = c.kv.NextID(ctx)
 	}
-	op.Result, op.Revision, op.Status = string(entry.Value), entry.Revision, history.StatusOK
+	op.Result = string(entry.Value)
+	op.Revision = entry.Revision
+	op.Status = history.StatusOK
 	if status, ok := errors.AsType[kvprog.KVStatus](err); ok {
 		op.Status = status.String()
 	} else if err != nil {

@@ -42,7 +42,8 @@ func (r *run) cluster(rules ...string) []*node {
 	var nodes []*node
 	for _, name := range names {
 		n := &node{mortal: r.mortal("--node", name, "--cluster", strings.Join(members, ",")), name: "node " + name}
-		n.proxy, n.direct = r.proxy(n.name, n.address, rules...), r.client("lab", n.address).kv
+		n.proxy = r.proxy(n.name, n.address, rules...)
+		n.direct = r.client("lab", n.address).kv
 		nodes = append(nodes, n)
 	}
 	return nodes
@@ -109,7 +110,8 @@ func killUnderLoad(r *run) {
 			leader := r.leader(nodes)
 			victim, role := leader, " (the leader)"
 			if round%2 == 1 {
-				if victim = nodes[dice.IntN(len(nodes))]; victim != leader {
+				victim = nodes[dice.IntN(len(nodes))]
+				if victim != leader {
 					role = ""
 				}
 			}

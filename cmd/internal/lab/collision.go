@@ -57,6 +57,8 @@ func (r *run) appendWithXID1(name, address string) {
 	n, err := conn.Read(reply)
 	r.check(err)
 	result, _ := request{kind: history.Append}.decodeAnswer(reply[:n])
-	op.Status, op.Result, op.Revision = result.Status.String(), string(result.Entry.Value), result.Entry.Revision
+	op.Status = result.Status.String()
+	op.Result = string(result.Entry.Value)
+	op.Revision = result.Entry.Revision
 	r.recorder.End(op)
 }

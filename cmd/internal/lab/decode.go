@@ -34,10 +34,12 @@ func decodeRequest(msg []byte) request {
 	case version == kvprog.KV_V2 && procedure == kvprog.KV_CLERK_GET:
 		var args kvprog.KVClerkGetArgs
 		xdr.Unmarshal(call.Args, &args)
-		q.kind, q.label = history.Get, "GET "+string(args.Key)
+		q.kind = history.Get
+		q.label = "GET " + string(args.Key)
 	case procedure == kvprog.KV_GET:
 		xdr.Unmarshal(call.Args, &key)
-		q.kind, q.label = history.Get, "GET "+string(key)
+		q.kind = history.Get
+		q.label = "GET " + string(key)
 	case version == kvprog.KV_V2 && procedure == kvprog.KV_CLERK_WRITE:
 		var args kvprog.KVClerkWriteArgs
 		xdr.Unmarshal(call.Args, &args)
@@ -47,7 +49,8 @@ func decodeRequest(msg []byte) request {
 		xdr.Unmarshal(call.Args, &args)
 		q.setWrite(args.Write, fmt.Sprint(", seq ", args.Seq))
 	case version == kvprog.KV_V1 && procedure == kvprog.KV_NEXT_ID:
-		q.kind, q.label = history.ID, "NEXT_ID"
+		q.kind = history.ID
+		q.label = "NEXT_ID"
 	case version == kvprog.KV_V1:
 		// A kv_write is a version 1 procedure's number, and then its arguments.
 		var w kvprog.KVWrite
@@ -63,7 +66,8 @@ func (q *request) setWrite(w kvprog.KVWrite, suffix string) {
 		return
 	}
 	name := strings.TrimPrefix(w.Op.String(), "KV_OP_")
-	q.kind, q.key = history.Kind(strings.ToLower(name)), string(key)
+	q.kind = history.Kind(strings.ToLower(name))
+	q.key = string(key)
 	q.value = string(w.Put.Value) + string(w.Append.Value) + string(w.Create.Value) + string(w.Swap.Value)
 	q.label = fmt.Sprintf("%s %s %s%s", name, key, brief(q.value), suffix)
 }

@@ -85,7 +85,8 @@ func (n *network) ask(condition func() bool) func() bool {
 // study makes the writes of value, from now on, the ones that are counted.
 func (n *network) study(value string, plan ...turn) {
 	n.locked(func() {
-		n.subject, n.plan = value, plan
+		n.subject = value
+		n.plan = plan
 		delete(n.tallies, value)
 	})
 }

@@ -38,7 +38,8 @@ func newRecording() *recording {
 
 // add takes a message that a proxy saw.
 func (r *recording) add(m passage) {
-	m.Call, m.Reply = bytes.Clone(m.Call), bytes.Clone(m.Reply)
+	m.Call = bytes.Clone(m.Call)
+	m.Reply = bytes.Clone(m.Reply)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.messages = append(r.messages, m)

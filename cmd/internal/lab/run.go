@@ -69,7 +69,9 @@ func carryOut(ctx context.Context, config Config, c choice) (Result, error) {
 	}()
 	<-done
 	subject, drawn := r.net.finish()
-	r.result.Sent, r.result.Executed, r.result.diagram = subject.sent, subject.executed, drawn
+	r.result.Sent = subject.sent
+	r.result.Executed = subject.executed
+	r.result.diagram = drawn
 	for _, cleanup := range slices.Backward(r.cleanups) {
 		cleanup()
 	}
@@ -110,7 +112,8 @@ func (r *run) judge(t trial, verdict history.Verdict) {
 	result.Linearizable = verdict == history.Linearizable
 	r.expect(t.executed == anyNumber || t.executed == result.Executed, "the write ran %s, not %s", times(result.Executed), times(t.executed))
 	r.expect(verdict != history.Undecided && result.Linearizable == t.linearizable, "the history is %s", verdict)
-	result.Why, result.AsExpected = t.why, r.surprises == nil
+	result.Why = t.why
+	result.AsExpected = r.surprises == nil
 	if !result.AsExpected {
 		result.Why = "Unexpected: " + strings.Join(r.surprises, "; ") + "."
 	}

@@ -29,7 +29,8 @@ func (n *network) planned(x *exchange) bool {
 
 func (n *network) fateOfCall(x *exchange, server string) []fault.Fault {
 	x.copies++
-	x.unseen, x.held = true, false
+	x.unseen = true
+	x.held = false
 	switch {
 	case n.planned(x):
 		if n.copies == len(n.plan) {
@@ -40,12 +41,14 @@ func (n *network) fateOfCall(x *exchange, server string) []fault.Fault {
 			return drop
 		}
 		n.copies++
-		x.unseen, x.held = false, len(t.call) > 0 && t.call[0].Until != nil
+		x.unseen = false
+		x.held = len(t.call) > 0 && t.call[0].Until != nil
 		return t.call
 	case x.copies > 1, x.label == "" && n.silent:
 		return drop // Loopback loses nothing, so the first copy will do.
 	case n.losing:
-		n.losing, x.unseen = false, false
+		n.losing = false
+		x.unseen = false
 		return drop
 	}
 	x.unseen = false

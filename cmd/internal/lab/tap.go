@@ -87,7 +87,8 @@ func (t tap) Observe(m *oncrpc.Exchange) {
 		s.To = cmp.Or(t.server, storeLane)
 	}
 	if m.Outcome != fault.Forwarded {
-		s.Fault, s.Stopped = string(m.Outcome), delivered(m.Outcome) == 0
+		s.Fault = string(m.Outcome)
+		s.Stopped = delivered(m.Outcome) == 0
 	}
 	if m.Call == nil {
 		t.sawReply(x, s, m.Reply)
@@ -120,7 +121,8 @@ func (t tap) sawCall(x *exchange, s step) {
 	if x.shown > 1 {
 		s.Label = "retry: " + s.Label
 	}
-	s.Kind, s.Stopped = sequence.Call, s.Stopped || x.held
+	s.Kind = sequence.Call
+	s.Stopped = s.Stopped || x.held
 	t.draw(x, s)
 }
 
@@ -132,7 +134,9 @@ func (t tap) sawReply(x *exchange, s step, reply []byte) {
 			return // Among several stores, a note of the write says enough.
 		}
 	}
-	s.Kind, s.From, s.To, s.Label = sequence.Reply, s.To, s.From, label
+	s.Kind = sequence.Reply
+	s.From, s.To = s.To, s.From
+	s.Label = label
 	t.draw(x, s)
 }
 
@@ -149,27 +153,36 @@ func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
 	switch {
 	case result.Status == kvprog.KV_EXIST || result.Status == kvprog.KV_CONFLICT:
 		tally.declined++
-		s.Kind, s.Label = sequence.Note, "does not run"
+		s.Kind = sequence.Note
+		s.Label = "does not run"
 		if tally.executed > 0 {
-			s.Harmful, s.Label = true, "trips over its own write"
+			s.Harmful = true
+			s.Label = "trips over its own write"
 		}
 	case result.Status != kvprog.KV_OK:
-		s.Kind, s.Label = sequence.Note, "does not run"
+		s.Kind = sequence.Note
+		s.Label = "does not run"
 		outcome = oncrpc.Refused(result.Status.String())
 	case made && maker != x.client:
-		s.Kind, s.Harmful, s.Label = sequence.Note, true, "replays "+maker+"'s reply"
+		s.Kind = sequence.Note
+		s.Harmful = true
+		s.Label = "replays " + maker + "'s reply"
 		outcome = oncrpc.Replayed
 	case made && x.kind == history.Create:
 		tally.declined++
 		s.Label = "knows the verifier"
 	case made:
-		s.Label, outcome = "replays its reply", oncrpc.Replayed
+		s.Label = "replays its reply"
+		outcome = oncrpc.Replayed
 	default:
 		t.revisions[rev] = x.client
 		tally.executed++
-		s.Kind, s.To, s.Label = sequence.Run, cmp.Or(t.server, storeLane), "runs"
+		s.Kind = sequence.Run
+		s.To = cmp.Or(t.server, storeLane)
+		s.Label = "runs"
 		if tally.executed > 1 && (len(t.diagram.servers) < 2 || t.replicated) {
-			s.Harmful, s.Label = true, "runs again"
+			s.Harmful = true
+			s.Label = "runs again"
 		}
 	}
 	t.recording.deduce(x.content, outcome)

@@ -65,10 +65,13 @@ func (c *caller) choose(kind history.Kind) history.Op {
 	case history.ID:
 		op.Key = ""
 	case history.List:
-		op.Key, op.Prefix, op.After = "", c.Prefix, op.Key
+		op.Prefix = c.Prefix
+		op.After = op.Key
+		op.Key = ""
 	case history.Swap:
 		if c.seenKey != "" {
-			op.Key, op.Expect = c.seenKey, c.seenRevision
+			op.Key = c.seenKey
+			op.Expect = c.seenRevision
 		}
 		fallthrough
 	case history.Put, history.Append, history.Create:
@@ -120,8 +123,10 @@ func (c *caller) perform(ctx context.Context, op *history.Op) (err error) {
 		}
 		op.More = page.More
 	}
-	if op.Revision = entry.Revision; op.Revision != 0 {
-		c.seenKey, c.seenRevision = op.Key, op.Revision
+	op.Revision = entry.Revision
+	if op.Revision != 0 {
+		c.seenKey = op.Key
+		c.seenRevision = op.Revision
 	}
 	if c.History != nil {
 		op.Result = string(entry.Value)

@@ -60,7 +60,7 @@ func newWitness(c Config, keys int) *witness {
 }
 
 // countCopies is the interceptor of the measured clients.
-func (w *witness) countCopies(ctx context.Context, request *oncrpc.Request, next oncrpc.Send) error {
+func (w *witness) countCopies(ctx context.Context, request *oncrpc.Request, next oncrpc.SendFunc) error {
 	err := next(ctx, request)
 	if request.Sends > 1 && isWrite(request.Proc) {
 		w.mu.Lock()

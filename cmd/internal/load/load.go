@@ -134,7 +134,8 @@ type run struct {
 
 func newRun(c Config) *run {
 	c.Network = cmp.Or(c.Network, "tcp")
-	c.Connections, c.Depth = max(c.Connections, 1), max(c.Depth, 1)
+	c.Connections = max(c.Connections, 1)
+	c.Depth = max(c.Depth, 1)
 	c.Dialer.Slots = cmp.Or(c.Dialer.Slots, min(c.Depth, kvprog.KV_MAX_SLOTS))
 	c.Timeout = cmp.Or(c.Timeout, DefaultTimeout)
 	if len(c.Mix) == 0 {

@@ -103,7 +103,8 @@ func (t *tally) answered() int64 {
 // result must be called after the last add.
 func (t *tally) result(elapsed time.Duration, clients []*kvprog.Client) *Result {
 	r := t.counts
-	r.Seconds, r.Rate = elapsed.Seconds(), float64(r.Calls)/elapsed.Seconds()
+	r.Seconds = elapsed.Seconds()
+	r.Rate = float64(r.Calls) / elapsed.Seconds()
 	r.Statuses = map[string]int64{}
 	for status, calls := range t.statuses {
 		r.Statuses[status.String()] = calls

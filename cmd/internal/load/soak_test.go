@@ -88,7 +88,8 @@ func TestSoak(t *testing.T) {
 	}
 	page := scrapeWhenQuiet(t, metrics)
 	for _, name := range []string{"hapax_drc_hits_total", "hapax_replays_total"} {
-		if t.Logf("%s %.0f", name, valueOf(t, page, name)); valueOf(t, page, name) == 0 {
+		t.Logf("%s %.0f", name, valueOf(t, page, name))
+		if valueOf(t, page, name) == 0 {
 			t.Error("the faults caused no replay")
 		}
 	}
@@ -100,7 +101,8 @@ func TestSoak(t *testing.T) {
 	ops, err := history.Read(file)
 	check(t, err)
 	report := history.Check(t.Context(), ops)
-	if t.Log(report.String()); report.Verdict != history.Linearizable {
+	t.Log(report.String())
+	if report.Verdict != history.Linearizable {
 		t.Fail()
 	}
 }

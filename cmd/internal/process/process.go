@@ -32,7 +32,9 @@ type Server struct {
 func Serve(ctx context.Context, path string, flags ...string) (*Server, error) {
 	s := &Server{exited: make(chan struct{}), output: output{address: make(chan string, 1)}}
 	cmd := exec.Command(path, append([]string{"serve", "--listen", "127.0.0.1:0", "--rpcbind", "off"}, flags...)...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = &s.output, &s.output, attributes()
+	cmd.Stdout = &s.output
+	cmd.Stderr = &s.output
+	cmd.SysProcAttr = attributes()
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

@@ -31,7 +31,9 @@ func Run(ctx context.Context, words []string, environment ...string) (string, er
 
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Env = append(os.Environ(), environment...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = writer, writer, attributes()
+	cmd.Stdout = writer
+	cmd.Stderr = writer
+	cmd.SysProcAttr = attributes()
 	cancelAsGroup(cmd)
 	err = cmd.Run()
 	writer.Close()

@@ -114,7 +114,8 @@ func (p *picture) placeLanes(lanes []Lane) {
 func (p *picture) placeBanner(class, label string) {
 	p.placeRemark(class, label, p.Width/2)
 	across := p.Shapes[len(p.Shapes)-1].Box
-	across.X, across.Width = margin, p.Width-2*margin
+	across.X = margin
+	across.Width = p.Width - 2*margin
 }
 
 func (p *picture) placeRemark(class, label string, x int) {
@@ -128,10 +129,12 @@ func (p *picture) placeArrow(class string, s Step, network int) {
 	a := &arrow{From: p.x[s.From], To: p.x[s.To], Head: -headLength}
 	reach := textWidth(s.Label)/2 + padding
 	if a.To < a.From {
-		a.Head, reach = headLength, -reach
+		a.Head = headLength
+		reach = -reach
 	}
 	if s.Stopped {
-		a.To, a.Head = network, 0
+		a.To = network
+		a.Head = 0
 	}
 	lines, around := p.text(s.Label, a.From+reach, p.Height+3*margin, p.Width-2*margin)
 	a.Y = around.Y + around.Height + margin

@@ -136,7 +136,7 @@ func ParseAxis(text string) (Axis, error) {
 		return Axis{}, fmt.Errorf("no setting is named %q: want one of %s", name, strings.Join(names, ", "))
 	}
 	if strings.TrimSpace(list) == "" {
-		return Axis{}, fmt.Errorf("%s has no values: want %s=V,V,...", axis.Name, axis.Name)
+		return Axis{}, fmt.Errorf("%s has no values: want %s=V,V,... with at least one", axis.Name, axis.Name)
 	}
 	if strings.Count(list, ",") >= MaxRuns {
 		return Axis{}, fmt.Errorf("%s has more than %d values", axis.Name, MaxRuns)

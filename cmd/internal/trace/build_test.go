@@ -102,7 +102,8 @@ func (s *scene) fragments(from, to netip.AddrPort, id uint16, payload []byte) {
 	for at := 0; at < len(datagram); at += 512 {
 		piece, more := gopacket.Payload(datagram[at:min(at+512, len(datagram))]), at+512 < len(datagram)
 		if ip, ok := ipHeader(from, to, layers.IPProtocolUDP).(*layers.IPv4); ok {
-			if ip.Id, ip.FragOffset = id, uint16(at/8); more {
+			ip.Id, ip.FragOffset = id, uint16(at/8)
+			if more {
 				ip.Flags = layers.IPv4MoreFragments
 			}
 			s.packets = append(s.packets, serialize(ip, piece))
@@ -141,7 +142,8 @@ func (e *end) segment(h layers.TCP, payload []byte) {
 	h.SrcPort, h.DstPort = layers.TCPPort(e.addr.Port()), layers.TCPPort(e.peer.addr.Port())
 	h.Seq, h.Ack, h.Window = e.seq, e.peer.seq, 65535
 	e.scene.packets = append(e.scene.packets, serialize(ipHeader(e.addr, e.peer.addr, layers.IPProtocolTCP), &h, gopacket.Payload(payload)))
-	if e.seq += uint32(len(payload)); h.SYN || h.FIN {
+	e.seq += uint32(len(payload))
+	if h.SYN || h.FIN {
 		e.seq++
 	}
 }

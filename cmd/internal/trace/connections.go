@@ -72,7 +72,9 @@ func (t *connections) weigh(c *connection) {
 // before any other data is read, so that messages are seen in their order.
 func (t *connections) settle() {
 	if s := t.opening; s != nil {
-		t.opening, s.origin, s.next = nil, s.early[0].seq, s.early[0].seq
+		t.opening = nil
+		s.origin = s.early[0].seq
+		s.next = s.early[0].seq
 		s.drain()
 		t.weigh(s.conn)
 	}

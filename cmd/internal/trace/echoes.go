@@ -84,7 +84,9 @@ func (e *echoes) hash(ip *ipPacket, size int) uint64 {
 		head             [echoProbe]byte
 		id, offset, size uint32
 	}
-	key.id, key.offset, key.size = ip.id, uint32(ip.offset), uint32(size)
+	key.id = ip.id
+	key.offset = uint32(ip.offset)
+	key.size = uint32(size)
 	copy(key.hosts[:], ip.hosts)
 	copy(key.head[:], ip.payload)
 	switch ip.protocol {

@@ -158,7 +158,8 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 		port: msg.from.Port(), wrapping: r.wrapping, effect: r.Effect, tcp: msg.tcp, cut: msg.cut, proc: r.proc, path: on,
 	}
 	if previous != nil && previous.replies == 0 {
-		c.rival, previous.rival = previous, nil
+		c.rival = previous
+		previous.rival = nil
 		previous.shared = true
 	}
 	if twin != nil {
@@ -239,7 +240,9 @@ func (m *matcher) addReply(msg *message, h *wire.Reply, plausible bool) bool {
 		return false
 	}
 	if c != nil && c.rival != nil && c.replies >= c.copies {
-		c, c.rival = c.rival, nil
+		rival := c.rival
+		c.rival = nil
+		c = rival
 	}
 	switch {
 	case c == nil && m.filter.passesOrphan(msg, m.list.began):

@@ -220,7 +220,8 @@ func TestJournalForgetsWhatItOverwrites(t *testing.T) {
 	kept := 0
 	for i, place := range places {
 		if b := log.get(place); b != nil {
-			if kept++; b[0] != byte(i) || b[size-1] != byte(i) {
+			kept++
+			if b[0] != byte(i) || b[size-1] != byte(i) {
 				t.Fatalf("reply %d came back as %d...%d", i, b[0], b[size-1])
 			}
 		}

@@ -155,13 +155,17 @@ func (d *peeler) peel(next gopacket.LayerType, f *frame, p *packet) bool {
 			fragmented = true
 		case layers.LayerTypeUDP:
 			p.route = ip.route(uint16(d.udp.SrcPort), uint16(d.udp.DstPort), false)
-			p.header, p.payload = nil, data
-			ip.protocol, ip.payload = layers.IPProtocolUDP, raw
+			p.header = nil
+			p.payload = data
+			ip.protocol = layers.IPProtocolUDP
+			ip.payload = raw
 			return fragmented || !echo()
 		case layers.LayerTypeTCP:
 			p.route = ip.route(uint16(d.tcp.SrcPort), uint16(d.tcp.DstPort), true)
-			p.header, p.payload = &d.tcp, data
-			ip.protocol, ip.payload = layers.IPProtocolTCP, raw
+			p.header = &d.tcp
+			p.payload = data
+			ip.protocol = layers.IPProtocolTCP
+			ip.payload = raw
 			// Sequence numbers deal with echoes, but a SYN that came late would open a connection.
 			return fragmented || !d.tcp.SYN || !echo()
 		}

@@ -53,7 +53,8 @@ func (r *Report) plotLatency() template.HTML {
 	}
 	p.Y.Scale = plot.LogScale{}
 	p.Y.Tick.Marker = ticks
-	p.Y.Min, p.Y.Max = ticks[0].Value, ticks[len(ticks)-1].Value
+	p.Y.Min = ticks[0].Value
+	p.Y.Max = ticks[len(ticks)-1].Value
 	return inline(p)
 }
 
@@ -105,7 +106,8 @@ func (r *Report) newPlot() *plot.Plot {
 	p := plot.New()
 	p.BackgroundColor = nil
 	p.X.Label.Text = "seconds since the first frame"
-	p.X.Min, p.X.Max = r.seconds(0), r.seconds(float64(len(r.timeline.periods)))
+	p.X.Min = r.seconds(0)
+	p.X.Max = r.seconds(float64(len(r.timeline.periods)))
 	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
 		axis.Color = plotGrey
 		axis.Tick.Color = plotGrey

@@ -43,7 +43,8 @@ func (r *records) write(data []byte, seen sighting) {
 	t := r.conn.table
 	if start > 0 {
 		t.scratch = append(append(t.scratch[:0], r.tail...), data...)
-		data, r.tail = t.scratch, r.tail[:0]
+		data = t.scratch
+		r.tail = r.tail[:0]
 	}
 	for ; len(data) > 0; start = -1 {
 		if !r.aligned {
@@ -116,7 +117,9 @@ func (r *records) cut() (counted bool) {
 // lose drops the message in hand and searches for the next.
 func (r *records) lose() {
 	r.splitter.Reset()
-	r.aligned, r.tail, r.unwanted = false, nil, 0
+	r.aligned = false
+	r.tail = nil
+	r.unwanted = 0
 }
 
 // search returns where the first record in data begins or, failing that, from

@@ -75,7 +75,10 @@ func (s *stream) add(p *packet) {
 		s.started = false
 	}
 	if !s.started && (h.SYN || size > 0) {
-		s.started, s.origin, s.next, s.end = true, seg.seq, seg.seq, seg.seq
+		s.started = true
+		s.origin = seg.seq
+		s.next = seg.seq
+		s.end = seg.seq
 		s.records.aligned = h.SYN
 		if !h.SYN {
 			s.conn.table.opening = s

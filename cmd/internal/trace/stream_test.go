@@ -216,7 +216,8 @@ func TestWhatIsHeldIsBounded(t *testing.T) {
 	for xid := range uint32(maxEarlySegments + 1) {
 		c.send(callOf(xid, ""))
 	}
-	if s.feed(tracer); tracer.report.Calls-before != maxEarlySegments+1 {
+	s.feed(tracer)
+	if tracer.report.Calls-before != maxEarlySegments+1 {
 		t.Errorf("%d calls got past the hole", tracer.report.Calls-before)
 	}
 }

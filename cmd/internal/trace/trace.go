@@ -85,7 +85,8 @@ func ReadFiles(files []File, options Options) (*Report, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s%w", prefix(file.Name), err)
 		}
-		s.name, s.index = file.Name, uint16(i)
+		s.name = file.Name
+		s.index = uint16(i)
 		sources[i] = s
 	}
 	t := newTracer(sources, options)

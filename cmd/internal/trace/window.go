@@ -33,7 +33,8 @@ func (r *ring) push(e entry) (out entry) {
 		r.entries = append(r.entries, e)
 		return entry{}
 	}
-	out, r.entries[r.oldest] = r.entries[r.oldest], e
+	out = r.entries[r.oldest]
+	r.entries[r.oldest] = e
 	r.oldest = (r.oldest + 1) % r.limit
 	return out
 }
@@ -69,7 +70,8 @@ func (w *window) remember(flow uint64, c *call, now int64) {
 			w.spare = old
 		}
 		if age := time.Duration(max(0, now-old.sent.at)); !w.forgot || age < w.shortest {
-			w.forgot, w.shortest = true, age
+			w.forgot = true
+			w.shortest = age
 		}
 	}
 	w.byFlow.put(flow, c)

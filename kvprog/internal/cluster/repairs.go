@@ -171,6 +171,7 @@ func (t transport) SetHeartbeatHandler(func(raft.RPC)) {}
 // on the reply: a node is in a later term before it votes in one.
 func (t transport) takeHeartbeat(rpc raft.RPC) {
 	request := rpc.Command.(*raft.AppendEntriesRequest)
+	//lint:ignore SA1019 Raft still sets the field, and our own heartbeats do not.
 	if isRafts := len(request.Leader) > 0; isRafts {
 		select {
 		case t.inbox <- rpc:

@@ -236,6 +236,7 @@ func TestHeartbeatOfANewTermWaitsForTheMainLoop(t *testing.T) {
 	target, _ := find(s.members(), follower.self.is)
 	beat := func(from Member, term uint64) error {
 		request := appendRequest(from, term)
+		//lint:ignore SA1019 This is what marks a heartbeat as Raft's own.
 		request.Leader = request.Addr
 		return s.transport.NetworkTransport.AppendEntries(target.id(), target.target(), request, new(raft.AppendEntriesResponse))
 	}

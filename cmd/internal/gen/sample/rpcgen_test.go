@@ -66,7 +66,8 @@ func TestAgainstRpcgen(t *testing.T) {
 		d.Reset(theirs)
 		var got Everything // reused, so anything left of the last value shows
 		for seed, want := range values {
-			if got.DecodeXDR(&d); d.Err() != nil || !reflect.DeepEqual(got, want) {
+			got.DecodeXDR(&d)
+			if d.Err() != nil || !reflect.DeepEqual(got, want) {
 				t.Fatalf("seed %d: %v\n got %+v\nwant %+v", seed, d.Err(), got, want)
 			}
 		}
