@@ -34,7 +34,8 @@ func (b *idBatch) take(reserved uint64) (id uint64, ok bool) {
 func (b *idBatch) refill(last uint64, n uint32) uint64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.given, b.last = last-uint64(n)+1, last
+	b.given = last - uint64(n) + 1
+	b.last = last
 	return b.given
 }
 

@@ -126,7 +126,8 @@ type writer struct {
 func (c *clients) work(s *Server, heard func(kvprog.KVStatus) bool) {
 	if c.session == (kvprog.KVSessionID{}) {
 		var opened kvprog.KVSessionResult
-		if direct(s, kvprog.KV_V3, kvprog.KV_SESSION_OPEN, new(kvprog.KVStatus(4)), &opened); !heard(opened.Status) {
+		direct(s, kvprog.KV_V3, kvprog.KV_SESSION_OPEN, new(kvprog.KVStatus(4)), &opened)
+		if !heard(opened.Status) {
 			return
 		}
 		c.session = opened.Session.ID
@@ -138,7 +139,8 @@ func (c *clients) work(s *Server, heard func(kvprog.KVStatus) bool) {
 	running.Go(func() {
 		for !c.t.Failed() {
 			var got kvprog.KVIDResult
-			if direct(s, kvprog.KV_V1, kvprog.KV_NEXT_ID, nil, &got); !heard(got.Status) {
+			direct(s, kvprog.KV_V1, kvprog.KV_NEXT_ID, nil, &got)
+			if !heard(got.Status) {
 				return
 			} else if got.ID <= c.lastID {
 				c.t.Errorf("seed %d: id %d came after %d", c.seed, got.ID, c.lastID)
@@ -154,7 +156,8 @@ func (c *clients) write(s *Server, i int, heard func(kvprog.KVStatus) bool) {
 	w, key := &c.writers[i], kvprog.KVKey(fmt.Sprint("key", i))
 	for !c.t.Failed() {
 		var got kvprog.KVResult
-		if direct(s, kvprog.KV_V1, kvprog.KV_GET, &key, &got); !heard(got.Status) {
+		direct(s, kvprog.KV_V1, kvprog.KV_GET, &key, &got)
+		if !heard(got.Status) {
 			return
 		}
 		seq, stored := w.acked+1, string(got.Entry.Value)

@@ -27,7 +27,8 @@ func (r *responder) KVSessionGet(ctx context.Context, call *oncrpc.Call, key kvp
 
 func (r *responder) KVClerkGet(ctx context.Context, call *oncrpc.Call, args kvprog.KVClerkGetArgs) (kvprog.KVResult, error) {
 	c := r.begin(machine.RENEW)
-	c.Client, c.Ack = machine.ClerkID(args.Clerk.ID), args.Clerk.Ack
+	c.Client = machine.ClerkID(args.Clerk.ID)
+	c.Ack = args.Clerk.Ack
 	// A clerk that has never written is a stranger, and may read all the same.
 	if status := r.commitRepeatable(ctx, call); status == kvprog.KV_UNAVAILABLE {
 		return r.answer(call, status), nil
@@ -72,7 +73,8 @@ func (r *responder) fetch(ctx context.Context, key string, limit int) (machine.I
 	}
 	defer view.Release()
 	value, info, err := view.Get(r.result.Value[:0], key, limit)
-	r.result.Number, r.result.Value = info.Revision, value
+	r.result.Number = info.Revision
+	r.result.Value = value
 	return info, err
 }
 

@@ -16,7 +16,8 @@ func (r *responder) KVSessionOpen(ctx context.Context, call *oncrpc.Call, slots 
 	}
 	rand.Read(session.ID[:])
 	c := r.begin(machine.OPEN)
-	c.Client, c.Count = machine.SessionID(session.ID), session.Slots
+	c.Client = machine.SessionID(session.ID)
+	c.Count = session.Slots
 	return kvprog.KVSessionResult{Status: noted(call, r.commitRepeatable(ctx, call)), Session: session}, nil
 }
 

@@ -40,13 +40,17 @@ func (r *responder) KVSwap(ctx context.Context, call *oncrpc.Call, args kvprog.K
 
 func (r *responder) KVClerkWrite(ctx context.Context, call *oncrpc.Call, args kvprog.KVClerkWriteArgs) (kvprog.KVResult, error) {
 	c := r.begin(machine.NUMBERED_WRITE)
-	c.Client, c.Seq, c.Ack = machine.ClerkID(args.Clerk.ID), args.Clerk.Seq, args.Clerk.Ack
+	c.Client = machine.ClerkID(args.Clerk.ID)
+	c.Seq = args.Clerk.Seq
+	c.Ack = args.Clerk.Ack
 	return r.numberedWrite(ctx, call, &args.Write)
 }
 
 func (r *responder) KVSessionWrite(ctx context.Context, call *oncrpc.Call, args kvprog.KVSlotWriteArgs) (kvprog.KVResult, error) {
 	c := r.begin(machine.NUMBERED_WRITE)
-	c.Client, c.Slot, c.Seq = machine.SessionID(args.Session), args.Slot, args.Seq
+	c.Client = machine.SessionID(args.Session)
+	c.Slot = args.Slot
+	c.Seq = args.Seq
 	return r.numberedWrite(ctx, call, &args.Write)
 }
 
@@ -80,7 +84,9 @@ func (r *responder) begin(kind machine.Kind) *machine.Command {
 
 // setWrite gives c the parts that all writes have, and returns its write.
 func setWrite(c *machine.Command, op kvprog.KVOp, key kvprog.KVKey, value kvprog.KVValue) *machine.Write {
-	c.Write.Op, c.Write.Key, c.Write.Value = int32(op), string(key), value
+	c.Write.Op = int32(op)
+	c.Write.Key = string(key)
+	c.Write.Value = value
 	return &c.Write
 }
 

@@ -111,7 +111,8 @@ func (c *cache) remove(reply *cached) uint64 {
 	} else {
 		reply.newer.older = reply.older
 	}
-	reply.older, reply.newer = nil, nil
+	reply.older = nil
+	reply.newer = nil
 	owner.entries--
 	owner.bytes -= reply.cost()
 	c.rerank(owner, byEntries, byBytes, byExpiry)

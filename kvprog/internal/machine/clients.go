@@ -80,7 +80,8 @@ func (m *Machine) tick(keeper uint64) {
 	u := &m.usage
 	u.Tick++
 	if keeper != u.Keeper {
-		u.Keeper, u.KeptSince = keeper, u.Tick
+		u.Keeper = keeper
+		u.KeptSince = u.Tick
 	}
 	if u.Tick-u.KeptSince < TicksPerLease {
 		return

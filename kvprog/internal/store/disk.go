@@ -271,7 +271,8 @@ func (d *Disk) publish(next *Snapshot) {
 	d.finalRevision.Store(d.stats.Revision)
 	d.dir.hasJournal.Store(d.stats.Cache.Entries > 0)
 	if next != nil {
-		old, d.latest = d.latest, next
+		old = d.latest
+		d.latest = next
 	}
 	d.mu.Unlock()
 	if old != nil {

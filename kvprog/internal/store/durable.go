@@ -59,7 +59,8 @@ func (d *Durable) Commit(_ context.Context, c *machine.Command, r *machine.Resul
 	final := d.disk.finalRevision.Load()
 	req := requests.Get().(*request)
 	defer requests.Put(req)
-	req.command, req.result = c, r
+	req.command = c
+	req.result = r
 	if err := d.join(req); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}

@@ -130,7 +130,8 @@ func TestKnownKeysAreBounded(t *testing.T) {
 	var r machine.Result
 	for round, before := range []string{"", "x"} {
 		for i := range 100 {
-			if check(d.Apply(write(kvprog.KV_OP_APPEND, fmt.Sprint(i), "x"), &r)); string(r.Value) != before {
+			check(d.Apply(write(kvprog.KV_OP_APPEND, fmt.Sprint(i), "x"), &r))
+			if string(r.Value) != before {
 				t.Fatalf("round %d: key %d held %q", round, i, r.Value)
 			}
 		}

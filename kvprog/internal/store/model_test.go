@@ -109,7 +109,8 @@ func (m *model) apply(c *machine.Command) reply {
 			if c.Keeper != m.keeper {
 				client.silent = 0
 			}
-			if client.silent++; client.silent > machine.TicksPerLease {
+			client.silent++
+			if client.silent > machine.TicksPerLease {
 				delete(m.clients, id)
 			}
 		}
