@@ -139,7 +139,7 @@ func (a *auditing) target(cmd *cobra.Command, args []string) (audit.Target, erro
 	case len(a.files) > 0:
 		return a.specTarget(cmd.Context(), args)
 	case len(args) == 0:
-		return nil, errors.New("name what to audit: " + choices)
+		return nil, fmt.Errorf("name what to audit: %s", choices)
 	case args[0] == "kv" && len(args) == 1:
 		return audit.KV(), nil
 	case args[0] == "kv":
