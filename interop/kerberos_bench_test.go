@@ -5,12 +5,7 @@ package interop
 import (
 	"fmt"
 	"net"
-	"strconv"
-	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/hapax-rpc/hapax/internal/realm"
 	"github.com/hapax-rpc/hapax/internal/testenv"
@@ -37,20 +32,11 @@ func BenchmarkKerberos(b *testing.B) {
 	for _, security := range []gss.Security{gss.Krb5i, gss.Krb5p} {
 		for _, inFlight := range []int{1, 64} {
 			b.Run(fmt.Sprint(security, "-", inFlight), func(b *testing.B) {
-				var ours, theirs, ratios []float64
-				rounds := []func(){
-					func() { ours = append(ours, goKerberosRate(b, server.address, security, inFlight)) },
-					func() { theirs = append(theirs, cKerberosRate(b, cClient, cPort, security, inFlight)) },
-				}
-				for i := 0; b.Loop(); i++ {
-					rounds[i%2]() // taking turns to go first
-					rounds[1-i%2]()
-					ratios = append(ratios, ours[i]/theirs[i])
-				}
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(median(ours), "go-calls/s")
-				b.ReportMetric(median(theirs), "libtirpc-calls/s")
-				b.ReportMetric(median(ratios), "x-libtirpc")
+				compareRates(b,
+					"go", func() float64 { return goKerberosRate(b, server.address, security, inFlight) },
+					"libtirpc", func() float64 {
+						return timedRate(b, inFlight, kerberosCallsPerRound, cClient, "tcp", cPort, security.String())
+					})
 			})
 		}
 	}
@@ -59,28 +45,7 @@ func BenchmarkKerberos(b *testing.B) {
 func goKerberosRate(b *testing.B, address string, security gss.Security, inFlight int) float64 {
 	rpc := dial(b, kerberized(b, "kv@kv.test", security), "tcp", address)
 	defer rpc.Close()
-	ctx, kv, pair := b.Context(), kvprog.NewKVV1Client(rpc), kvprog.KVPair{Key: "key", Value: make([]byte, 64)}
-	testenv.Check(b, kv.KVNull(ctx)) // as in C, the context is created before the clock starts
-	var begun atomic.Int64
-	var callers sync.WaitGroup
-	began := time.Now()
-	for range inFlight {
-		callers.Go(func() {
-			for begun.Add(1) <= kerberosCallsPerRound {
-				if result, err := kv.KVPut(ctx, pair); err != nil || result.Status != kvprog.KV_OK {
-					b.Errorf("put: %v, %v", result.Status, err)
-					return
-				}
-			}
-		})
-	}
-	callers.Wait()
-	return kerberosCallsPerRound / time.Since(began).Seconds()
-}
-
-func cKerberosRate(b *testing.B, client, port string, security gss.Security, inFlight int) float64 {
-	printed := run(b, client, "tcp", port, security.String(), strconv.Itoa(inFlight), strconv.Itoa(kerberosCallsPerRound))
-	nanoseconds, err := strconv.ParseInt(strings.TrimSpace(printed), 10, 64)
-	testenv.Check(b, err)
-	return kerberosCallsPerRound / time.Duration(nanoseconds).Seconds()
+	kv := kvprog.NewKVV1Client(rpc)
+	testenv.Check(b, kv.KVNull(b.Context())) // as in C, the context is created before the clock starts
+	return putRate(b, kv, inFlight, kerberosCallsPerRound)
 }

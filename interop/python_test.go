@@ -3,6 +3,7 @@
 package interop
 
 import (
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -11,10 +12,15 @@ import (
 	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
-func python(t *testing.T, status int, args ...string) string {
+func pythonCommand(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
 	script := filepath.Join(testenv.Root(t), "examples", "python", "kv.py")
-	return testenv.Exits(t, status, testenv.Command(t, "python3", append([]string{"-I", script}, args...)...))
+	return testenv.Command(t, "python3", append([]string{"-I", script}, args...)...)
+}
+
+func python(t *testing.T, status int, args ...string) string {
+	t.Helper()
+	return testenv.Exits(t, status, pythonCommand(t, args...))
 }
 
 func TestThePythonClientWritesOnce(t *testing.T) {
@@ -38,12 +44,11 @@ func TestThePythonClientWritesOnce(t *testing.T) {
 
 func TestThePythonClientSaysWhenItCannotKnow(t *testing.T) {
 	t.Parallel()
-	script := filepath.Join(testenv.Root(t), "examples", "python", "kv.py")
 	address := testenv.LastingAddress(t)
 	server := serve(t, "off", "--listen", address)
 	proxy := startProxy(t, address, "--rule", "drop reply proc=2 first=1")
 
-	client := testenv.Start(t, testenv.Command(t, "python3", "-I", script, proxy.address, "append", "k", "x"))
+	client := testenv.Start(t, pythonCommand(t, proxy.address, "append", "k", "x"))
 	proxy.Await("drop reply")
 	server.End(syscall.SIGKILL)
 	serve(t, "off", "--listen", address) // it has forgotten the session

@@ -152,20 +152,9 @@ func BenchmarkStoredCache(b *testing.B) {
 		{"go-tcp", func(b *testing.B, s server) float64 { return goRate(b, "tcp", s.address, 64) }},
 	} {
 		b.Run(client.name, func(b *testing.B) {
-			var with, without, ratios []float64
-			rounds := []func(){
-				func() { with = append(with, client.rate(b, stored)) },
-				func() { without = append(without, client.rate(b, plain)) },
-			}
-			for i := 0; b.Loop(); i++ {
-				rounds[i%2]() // taking turns to go first
-				rounds[1-i%2]()
-				ratios = append(ratios, with[i]/without[i])
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(with), "stored-calls/s")
-			b.ReportMetric(median(without), "plain-calls/s")
-			b.ReportMetric(median(ratios), "x-plain")
+			compareRates(b,
+				"stored", func() float64 { return client.rate(b, stored) },
+				"plain", func() float64 { return client.rate(b, plain) })
 		})
 	}
 }
