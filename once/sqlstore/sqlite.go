@@ -10,13 +10,16 @@ import (
 )
 
 // sqliteLock changes nothing, but takes the database's write lock as any write does.
+// It must be a transaction's first statement: one that has read gets SQLITE_BUSY at once,
+// whatever the busy timeout. CREATE TABLE IF NOT EXISTS is a read when the table exists.
 const sqliteLock = `DELETE FROM once_version WHERE false`
 
 const sqliteSweep = `DELETE FROM once_records WHERE kind = $1 AND id IN (
 	SELECT id FROM once_records WHERE kind = $1 AND used < $2 ORDER BY used LIMIT $3)`
 
 var sqliteSchema = schema{
-	lock: `CREATE TABLE IF NOT EXISTS once_version (version integer PRIMARY KEY); ` + sqliteLock,
+	before: `CREATE TABLE IF NOT EXISTS once_version (version integer PRIMARY KEY)`,
+	lock:   sqliteLock,
 	migrations: [][]string{{
 		`CREATE TABLE once_records (
 			kind integer NOT NULL,

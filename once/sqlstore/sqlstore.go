@@ -85,7 +85,9 @@ func readUsage(ctx context.Context, db *sql.DB, kind once.Kind) (once.Usage, err
 
 // A schema makes the store's tables in one kind of database.
 type schema struct {
-	// lock makes the table once_version, and keeps other servers out until the commit.
+	// before, if there is one, is a statement to run before the transaction.
+	before string
+	// lock keeps other servers out until the commit. After it, the table once_version exists.
 	lock string
 	// migrations has, at index n, the statements that lead from version n to n+1.
 	migrations [][]string
@@ -100,6 +102,11 @@ func (s *schema) setUp(ctx context.Context, db *sql.DB) error {
 
 // migrate brings the tables to the version that this release uses.
 func (s *schema) migrate(ctx context.Context, db *sql.DB) error {
+	if s.before != "" {
+		if _, err := db.ExecContext(ctx, s.before); err != nil {
+			return err
+		}
+	}
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err

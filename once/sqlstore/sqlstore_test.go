@@ -93,6 +93,7 @@ func wantCount(t *testing.T, db *sql.DB, want int) {
 func TestSQLite(t *testing.T) {
 	testDatabase(t, newSQLite)
 	t.Run("WorkThatSQLiteRolledBackGetsNoRecord", workThatSQLiteRolledBack)
+	t.Run("ServerStartsBesideOneThatWrites", serverStartsBesideOneThatWrites)
 }
 
 func TestPostgreSQL(t *testing.T) {
@@ -147,6 +148,24 @@ func serversStartTogether(t *testing.T, d database) {
 		})
 	}
 	group.Wait()
+}
+
+// SQLite makes a transaction wait for the write lock only if it has read nothing yet.
+func serverStartsBesideOneThatWrites(t *testing.T) {
+	d := newSQLite(t)
+	running, _ := d.open(t)
+	starting := d.connect(t)
+	wantCount(t, starting, 0)
+	write, err := running.Begin()
+	must(t, err)
+	_, err = write.Exec(`UPDATE counter SET n = 1`)
+	must(t, err)
+
+	// SQLite's wait cannot be seen from outside, so the write ends after a while.
+	time.AfterFunc(100*time.Millisecond, func() { write.Commit() })
+	_, err = d.newStore(t.Context(), starting)
+	must(t, err)
+	wantCount(t, starting, 1)
 }
 
 func laterVersionIsRefused(t *testing.T, d database) {
