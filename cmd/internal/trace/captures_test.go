@@ -19,7 +19,7 @@ import (
 	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
-func testdata(t *testing.T, name string) []byte {
+func testdata(t testing.TB, name string) []byte {
 	file, err := os.ReadFile(filepath.Join("testdata", name))
 	testenv.Check(t, err)
 	return file

@@ -81,7 +81,8 @@ func TestVerdicts(t *testing.T) {
 	}{
 		"a second MKDIR":             {[][]byte{mkdir, ok, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
 		"a copy that was not seen":   {[][]byte{mkdir, ok, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"two runs after a refusal":   {[][]byte{mkdir, later, mkdir, ok, mkdir, exists}, Harmful, ""},
+		"two runs after a refusal":   {[][]byte{mkdir, later, mkdir, ok, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"a refusal between two runs": {[][]byte{mkdir, ok, mkdir, later, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
 		"a replay":                   {[][]byte{mkdir, ok, mkdir, ok}, Equal, ""},
 		"a refusal, then a replay":   {[][]byte{mkdir, later, mkdir, ok, mkdir, ok}, Refusal, ""},
 		"refused by RPC":             {[][]byte{mkdir, ok, mkdir, encode(&wire.Reply{XID: 1, Status: wire.ProgUnavail})}, Refusal, ""},

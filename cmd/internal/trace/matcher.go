@@ -133,7 +133,6 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 	on := m.clients.path(ends{msg.from.Addr(), msg.to})
 	flow := m.flow(msg.route, r.xid)
 	content, rest := m.keys(r, on, h.Cred)
-	slot := m.slotKey(r)
 	alike := func(c *call) bool { return c != nil && c.content == content && (c.rest == rest || c.cut || msg.cut) }
 
 	previous := m.window.byFlow.get(flow)
@@ -141,7 +140,7 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 		m.addCopy(previous, msg, on)
 		return
 	}
-	twin, earlier := m.window.find(content, slot)
+	slot, twin, earlier := m.findLeg(r, on, content)
 	if !alike(twin) {
 		twin = nil
 	}
@@ -165,9 +164,6 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 	if twin != nil {
 		twin.shared = true
 		c.shared = true
-	}
-	if earlier != nil && c.isNextLegOf(earlier) {
-		earlier = nil
 	}
 	m.window.remember(flow, c, msg.at)
 	if earlier != nil {

@@ -14,6 +14,9 @@ import (
 // a whole: one more call, which takes all their messages and is in no count but the verdicts
 // and the causes.
 
+// maxLegs bounds how often one call is followed from one proxy to the next.
+const maxLegs = 8
+
 // slotKey returns what a reissue keeps, or 0 if r has no slot.
 func (m *matcher) slotKey(r *request) uint64 {
 	if r.Slot.Kind == 0 {
@@ -28,9 +31,19 @@ func (m *matcher) slotKey(r *request) uint64 {
 	return maphash.Comparable(m.seed, key{r.Slot, maphash.Bytes(m.seed, head), r.id})
 }
 
-// isNextLegOf reports whether c is the earlier call, as a proxy has passed it on.
-func (c *call) isNextLegOf(earlier *call) bool {
-	return c.xid == earlier.xid && c.path.server != earlier.path.server
+// findLeg returns the slot's key for the leg that r is on, and the latest calls with r's content and with that key.
+// A proxy or NAT passes a call on with its XID, between other ends. Each such leg has a key of
+// its own, so that a reissue joins the first call of the same leg.
+func (m *matcher) findLeg(r *request, on *path, content uint64) (slot uint64, twin, earlier *call) {
+	slot = m.slotKey(r)
+	for range maxLegs {
+		twin, earlier = m.window.find(content, slot)
+		if earlier == nil || earlier.xid != r.xid || earlier.path.ends == on.ends {
+			return slot, twin, earlier
+		}
+		slot++
+	}
+	return 0, twin, nil
 }
 
 func (m *matcher) addReissue(earlier, c *call, msg *message) {

@@ -3,10 +3,13 @@ package trace
 import (
 	"bytes"
 	"maps"
+	"net/netip"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
 func TestReissueIsANewCallInRPCsCounts(t *testing.T) {
@@ -42,11 +45,44 @@ func TestSlotIsKnownAtAnotherServerButNotThroughAProxy(t *testing.T) {
 	}
 
 	s = scene{}
-	s.talkBetween(hostA, hostB, inEnvelope(1, 4))
-	s.talkBetween(hostB, server, inEnvelope(1, 4))
+	for hop := range 2 * maxLegs {
+		s.talkBetween(hostNumber(hop), hostNumber(hop+1), inEnvelope(1, 4))
+	}
 	if r := read(t, s.pcap(), Options{}); r.Reissues != 0 {
 		t.Errorf("%d reissues", r.Reissues)
 	}
+}
+
+// A proxy changes the server of a call, and NAT its client. A filter then chooses one side.
+func TestEachSideOfAProxyHasItsOwnReissues(t *testing.T) {
+	for name, far := range map[string]route{"proxy": {from: hostA6, to: server6}, "NAT": {from: hostB, to: server}} {
+		var s scene
+		for xid, status := range []uint32{nfsOK, 2} {
+			call, reply := remove4(uint32(xid), 0, 1, 0), removed4(uint32(xid), 0, status)
+			s.talk(call)
+			s.talkBetween(far.from, far.to, call, reply)
+			s.talk(reply)
+		}
+		for _, client := range []netip.AddrPort{hostA, far.from} {
+			side, err := ParseAddress(client.String())
+			testenv.Check(t, err)
+			r := read(t, s.pcap(), Options{Filter: Filter{Clients: []Address{side}}})
+			if r.Calls != 2 || r.Reissues != 1 || r.Harmful != 1 || len(r.Clients) != 1 {
+				t.Errorf("%s, from %s: %d calls, %d reissues, %d harmful, %d clients", name, client, r.Calls, r.Reissues, r.Harmful, len(r.Clients))
+			}
+		}
+	}
+}
+
+func TestRetransmissionBeyondAProxyIsKnownAfterAReissue(t *testing.T) {
+	var s scene
+	s.talk(inEnvelope(1, 4))
+	proxy, _ := s.connect(hostA6, server6, 1)
+	proxy.send(inEnvelope(1, 4))
+	s.talk(inEnvelope(2, 4))
+	proxy, _ = s.connect(netip.AddrPortFrom(hostA6.Addr(), 801), server6, 1)
+	proxy.send(inEnvelope(1, 4))
+	expect(t, read(t, s.pcap(), Options{}), counts{calls: 4, retransmissions: 1, unanswered: 3}, "")
 }
 
 // Slots change no count of RPC's, each retry has one cause, and each retried slot one verdict.

@@ -171,6 +171,12 @@ func FuzzRead(f *testing.F) {
 	f.Add(s.pcap())
 	s.packets, s.snap = slices.Delete(s.packets, 4, 5), 90
 	f.Add(s.pcap())
+	s = scene{}
+	s.talk(remove4(1, 0, 1, 0), remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), removed4(2, 5, 2))
+	s.talk(inEnvelope(3, 4), outOfEnvelope(3, 0, 0), inEnvelope(4, 4), outOfEnvelope(4, 0, 1))
+	s.talkBetween(hostB, server, inEnvelope(4, 4), nfs3(5, nfsMkdir), nfs3(5, nfsMkdir), resultOf(5, nfsExist))
+	f.Add(s.pcapng())
+	f.Add(testdata(f, "kerberos.pcapng"))
 
 	spec, err := idl.Parse("t.x", []byte("program P { version V { int F(string, int) = 3; } = 1; } = 0x20001234;"), idl.Options{})
 	if err != nil {
@@ -184,6 +190,9 @@ func FuzzRead(f *testing.F) {
 		distinct := r.Calls - r.Retransmissions
 		if r.Unanswered < 0 || r.Unanswered+r.Differing > distinct || distinct-r.Unanswered > r.Replies-r.Orphans {
 			t.Errorf("impossible counts: %+v", countsOf(r))
+		}
+		if sum(r.Causes) != r.Retransmissions+r.Reissues {
+			t.Errorf("%d retransmissions and %d reissues have the causes %v", r.Retransmissions, r.Reissues, r.Causes)
 		}
 		if _, err := json.Marshal(r); err != nil || r.WriteText(io.Discard, true) != nil || r.WriteText(io.Discard, false) != nil {
 			t.Errorf("the report cannot be written: %v", err)

@@ -90,7 +90,9 @@ func (w *window) find(content, slot uint64) (sameContent, sameSlot *call) {
 		if sameSlot == nil {
 			return nil, nil
 		}
-		w.byContent.put(sameSlot.content, sameSlot)
+		for leg := sameSlot; leg != nil; leg = w.bySlot.get(leg.slot + 1) { // see findLeg
+			w.byContent.put(leg.content, leg)
+		}
 	}
 	return w.byContent.get(content), sameSlot
 }

@@ -196,21 +196,32 @@ func (d Details) text() string {
 	return strings.Join(append([]string{""}, words...), " ")
 }
 
-// briefReplies shows the first reply and, if one differs, that one. It shows values where the statuses are alike.
+// tellingReplies returns the first reply, and the first that differs from it or nil.
+// If the call ran again, they are the replies of its two runs.
+func (r *Retry) tellingReplies() (one, other *Message) {
+	if r.Verdict == Harmful || r.Verdict == Unjudged || r.Verdict == Reread {
+		runs := slices.DeleteFunc(slices.Clone(r.Replies), func(m Message) bool { return m.outcome == wellknown.Refused })
+		if i := slices.IndexFunc(runs, func(m Message) bool { return m.hash != runs[0].hash }); i >= 0 {
+			return &runs[0], &runs[i]
+		}
+	}
+	if i := slices.IndexFunc(r.Replies, func(m Message) bool { return m.Differs }); i >= 0 {
+		return &r.Replies[0], &r.Replies[i]
+	}
+	return &r.Replies[0], nil
+}
+
+// briefReplies shows the telling replies. It shows values where the statuses are alike.
 func (r *Retry) briefReplies() string {
 	if len(r.Replies) == 0 {
 		return "none"
 	}
-	one := r.Replies[0]
-	i := slices.IndexFunc(r.Replies, func(m Message) bool { return m.Differs })
-	if i < 0 && r.Encrypted && one.outcome == wellknown.Succeeded {
-		return "encrypted" // RPC's SUCCESS would pass for the program's
-	}
-	if i < 0 {
-		return one.status()
-	}
-	other := r.Replies[i]
+	one, other := r.tellingReplies()
 	switch {
+	case other == nil && r.Encrypted && one.outcome == wellknown.Succeeded:
+		return "encrypted" // RPC's SUCCESS would pass for the program's
+	case other == nil:
+		return one.status()
 	case one.status() != other.status():
 		return one.status() + ", then " + other.status()
 	case one.Result != nil && other.Result != nil:
