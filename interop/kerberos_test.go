@@ -35,7 +35,7 @@ func kerberized(t testing.TB, service string, security gss.Security) oncrpc.Dial
 	t.Helper()
 	client, err := gss.NewClient(gss.ClientConfig{Service: service, Security: security})
 	testenv.Check(t, err)
-	return oncrpc.Dialer{Authenticate: client.Authenticate}
+	return oncrpc.Dialer{NewAuth: client.NewAuth}
 }
 
 func TestKerberosWithLibtirpc(t *testing.T) {

@@ -73,7 +73,7 @@ func (p *Sessions) Intercept(ctx context.Context, r *oncrpc.Request, next oncrpc
 	case r.OneWay:
 		return fmt.Errorf("%w: a call in a session cannot be one-way", oncrpc.ErrNotSent)
 	case r.Signer != nil:
-		return fmt.Errorf("%w: a call in a session must get its Signer from Dialer.Authenticate", oncrpc.ErrNotSent)
+		return fmt.Errorf("%w: a call in a session must get its Signer from Dialer.NewAuth", oncrpc.ErrNotSent)
 	}
 
 	p.start.Do(func() { p.inFlight = make(chan struct{}, cmp.Or(max(p.MaxCalls, 0), defaultMaxCalls)) })

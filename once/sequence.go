@@ -16,20 +16,20 @@ type Numbering uint8
 
 // The numberings.
 const (
-	Consecutive Numbering = iota // one above the last
-	Rising                       // any above the last
+	NumberingConsecutive Numbering = iota // one above the last
+	NumberingRising                       // any above the last
 )
 
 // A Verdict says what a server must do with a numbered call.
 type Verdict uint8
 
-// The verdicts. Only with Run does the slot change.
+// The verdicts. Only with VerdictRun does the slot change.
 const (
-	Run        Verdict = iota + 1 // the call is new
-	Replay                        // it is a copy of the last call, and gets that call's reply
-	Stale                         // it is a copy that nobody waits for any more
-	FalseRetry                    // another call has taken its number
-	Misordered                    // its number is 0, or leaves a gap that is not allowed
+	VerdictRun        Verdict = iota + 1 // the call is new
+	VerdictReplay                        // it is a copy of the last call, and gets that call's reply
+	VerdictStale                         // it is a copy that nobody waits for any more
+	VerdictFalseRetry                    // another call has taken its number
+	VerdictMisordered                    // its number is 0, or leaves a gap that is not allowed
 )
 
 // Judge is the rule for sequence numbers. It gives the verdict on a call with the number
@@ -37,25 +37,34 @@ const (
 func (last Slot) Judge(seq, digest uint64, numbering Numbering) Verdict {
 	switch {
 	case seq == 0:
-		return Misordered
+		return VerdictMisordered
 	case seq < last.Seq:
-		return Stale
+		return VerdictStale
 	case seq == last.Seq && digest != last.Digest:
-		return FalseRetry
+		return VerdictFalseRetry
 	case seq == last.Seq && last.Acked:
-		return Stale
+		return VerdictStale
 	case seq == last.Seq:
-		return Replay
-	case seq-last.Seq > 1 && numbering == Consecutive:
-		return Misordered
+		return VerdictReplay
+	case seq-last.Seq > 1 && numbering == NumberingConsecutive:
+		return VerdictMisordered
 	}
-	return Run
+	return VerdictRun
 }
 
 // String returns the verdict in lower case, as in "false retry".
 func (v Verdict) String() string {
-	if v < Run || v > Misordered {
-		return "Verdict(" + strconv.Itoa(int(v)) + ")"
+	switch v {
+	case VerdictRun:
+		return "run"
+	case VerdictReplay:
+		return "replay"
+	case VerdictStale:
+		return "stale"
+	case VerdictFalseRetry:
+		return "false retry"
+	case VerdictMisordered:
+		return "misordered"
 	}
-	return [...]string{Run: "run", Replay: "replay", Stale: "stale", FalseRetry: "false retry", Misordered: "misordered"}[v]
+	return "Verdict(" + strconv.Itoa(int(v)) + ")"
 }

@@ -27,9 +27,9 @@ func TestSequenceTranscripts(t *testing.T) {
 			switch {
 			case line == "" || line[0] == '#':
 			case line == "numbering consecutive":
-				numbering = once.Consecutive
+				numbering = once.NumberingConsecutive
 			case line == "numbering rising":
-				numbering = once.Rising
+				numbering = once.NumberingRising
 			case line == "ack":
 				slot.Acked = true
 			default:
@@ -42,7 +42,7 @@ func TestSequenceTranscripts(t *testing.T) {
 				if verdict.String() != want {
 					t.Errorf("%s:%d: %s, but the verdict is %q", path, i+1, line, verdict)
 				}
-				if verdict == once.Run {
+				if verdict == once.VerdictRun {
 					slot = next
 				}
 			}

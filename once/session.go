@@ -16,9 +16,9 @@ const replyOverhead = 12
 
 // refusals has the status for each verdict that turns a call away.
 var refusals = map[Verdict]envelope.OnceStatus{
-	Stale:      envelope.ONCE_STALE,
-	FalseRetry: envelope.ONCE_FALSE_RETRY,
-	Misordered: envelope.ONCE_MISORDERED,
+	VerdictStale:      envelope.ONCE_STALE,
+	VerdictFalseRetry: envelope.ONCE_FALSE_RETRY,
+	VerdictMisordered: envelope.ONCE_MISORDERED,
 }
 
 // checked keeps damaged arguments from the envelope's handler, and seals its results.
@@ -127,9 +127,9 @@ func (s sessionServer) callOnce(ctx context.Context, call *oncrpc.Call, args *en
 	var answer envelope.OnceAnswer
 	status := s.inSession(ctx, call, args.Session, func(ctx context.Context, u *update, last *Record, session entry) (Change, error) {
 		// Gaps are allowed, so the call after an abandoned one shuts it out.
-		switch verdict := session.slot.Judge(slot.Seq, slot.Digest, Rising); verdict {
-		case Run:
-		case Replay:
+		switch verdict := session.slot.Judge(slot.Seq, slot.Digest, NumberingRising); verdict {
+		case VerdictRun:
+		case VerdictReplay:
 			answer = session.answer
 			u.replayed = true
 			return u.renew(last)

@@ -74,10 +74,10 @@ type ClientAuth struct {
 
 // withHooks returns c behind the dialer's interceptors.
 func (d *Dialer) withHooks(c *Client, address string) *Client {
-	if d.Authenticate == nil {
+	if d.NewAuth == nil {
 		return c.With(d.Intercept)
 	}
-	auth := d.Authenticate(address)
+	auth := d.NewAuth(address)
 	if auth.Close != nil {
 		c.farewell = sync.OnceFunc(func() { auth.Close(c.send) })
 	}

@@ -81,7 +81,7 @@ func ExampleAuthenticator() {
 	go server.Serve(listener)
 	defer server.Close()
 
-	dialer := oncrpc.Dialer{Authenticate: authenticateBy(signAs("backup-job"))}
+	dialer := oncrpc.Dialer{NewAuth: authenticateBy(signAs("backup-job"))}
 	client := dialer.NewClient("tcp", listener.Addr().String())
 	defer client.Close()
 	fmt.Println(client.Call(context.Background(), oncrpc.Proc{Program: program, Version: 1, Procedure: 1}, nil, nil))
@@ -93,7 +93,7 @@ func ExampleAuthenticator() {
 func TestAnAuthenticatorSignsEveryAcceptedReply(t *testing.T) {
 	each(t, networks, func(t *testing.T, network string, s *oncrpc.Server) {
 		s.Authenticators = map[oncrpc.Flavor]oncrpc.Authenticator{authMAC: checkMAC}
-		c := start(t, s).client(network, oncrpc.Dialer{Authenticate: authenticateBy(signAs("odd"))})
+		c := start(t, s).client(network, oncrpc.Dialer{NewAuth: authenticateBy(signAs("odd"))})
 		for procedure, want := range map[uint32]error{procEcho: nil, procPanic: oncrpc.ErrSystem, 99: oncrpc.ErrProcUnavail} {
 			request := oncrpc.Request{Proc: proc(procedure), Args: opaque("hello")}
 			if err := c.Do(bounded(t), &request); !errors.Is(err, want) || err == nil && !bytes.Equal(request.Results, request.Args) {
@@ -128,7 +128,7 @@ func TestAnAuthenticatorMayRefuseTheUsualFlavors(t *testing.T) {
 
 func TestAReplyThatDoesNotVerifyIsIgnored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, servers := pipeClient(t, oncrpc.Dialer{Authenticate: authenticateBy(signAs(""))})
+		c, servers := pipeClient(t, oncrpc.Dialer{NewAuth: authenticateBy(signAs(""))})
 		done := expectEcho(t.Context(), c, "true")
 		server := <-servers
 		message := server.receive()

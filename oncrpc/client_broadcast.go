@@ -23,12 +23,12 @@ const maxSenders = 1 << 16
 //
 // The call is sent again as the resend policy says, so it should be safe to repeat.
 // Interceptors take no part, since they expect one reply, and nor does DialContext. A call
-// with Authenticate or a Signer is refused, so that it does not go out unprotected.
+// with NewAuth or a Signer is refused, so that it does not go out unprotected.
 //
 // Broadcast returns nil when ctx ends or each returns false. It fails if the call cannot
 // be sent, or if more than 65,536 senders answer.
 func (d *Dialer) Broadcast(ctx context.Context, address string, r *Request, each func(from netip.AddrPort, results []byte, err error) (more bool)) error {
-	if d.Authenticate != nil || r.Signer != nil {
+	if d.NewAuth != nil || r.Signer != nil {
 		return fmt.Errorf("%w: a broadcast cannot be authenticated", ErrNotSent)
 	}
 	options := *d

@@ -59,9 +59,9 @@ type Dialer struct {
 	// Intercept, unless it is nil, sees every call.
 	Intercept Interceptor
 
-	// Authenticate, unless it is nil, gives each client a flavor of credential that takes
+	// NewAuth, unless it is nil, gives each client a flavor of credential that takes
 	// the place of Cred. It is called once, with the address that the client was given.
-	Authenticate func(address string) ClientAuth
+	NewAuth func(address string) ClientAuth
 
 	// TLS makes the client use RPC over TLS (RFC 9289), and never go on without it.
 	// It needs a stream.

@@ -117,7 +117,7 @@ func TestABroadcastIsNotSentWithoutItsAuthentication(t *testing.T) {
 	listener, err := net.ListenPacket("udp4", "127.0.0.1:0")
 	must(t, err)
 	defer listener.Close()
-	dialer := oncrpc.Dialer{Authenticate: func(string) oncrpc.ClientAuth { return oncrpc.ClientAuth{} }}
+	dialer := oncrpc.Dialer{NewAuth: func(string) oncrpc.ClientAuth { return oncrpc.ClientAuth{} }}
 	err = dialer.Broadcast(bounded(t), listener.LocalAddr().String(), &oncrpc.Request{Proc: counted, OneWay: true}, nil)
 	if !errors.Is(err, oncrpc.ErrNotSent) {
 		t.Errorf("got %v", err)

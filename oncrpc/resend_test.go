@@ -272,7 +272,7 @@ func TestInterceptorsSeeEveryCallInOrder(t *testing.T) {
 			return next(ctx, r)
 		}
 	}
-	c := start(t, &oncrpc.Server{}).client("tcp", oncrpc.Dialer{Intercept: named("intercept"), Authenticate: authenticateBy(named("authenticate"))})
+	c := start(t, &oncrpc.Server{}).client("tcp", oncrpc.Dialer{Intercept: named("intercept"), NewAuth: authenticateBy(named("authenticate"))})
 	asUser := c.With(named("with")).With(func(ctx context.Context, r *oncrpc.Request, next oncrpc.SendFunc) error {
 		r.Cred = &oncrpc.Cred{Flavor: oncrpc.AuthSys, UID: 42}
 		return next(ctx, r)

@@ -62,7 +62,7 @@ func (f *kerberosFlags) apply(ctx context.Context, dialer *oncrpc.Dialer, progra
 	if err != nil {
 		return err
 	}
-	dialer.Authenticate = client.Authenticate
+	dialer.NewAuth = client.NewAuth
 	return nil
 }
 

@@ -82,13 +82,13 @@ func NewClient(config ClientConfig) (*Client, error) {
 	return c, nil
 }
 
-// Authenticate is for [oncrpc.Dialer].Authenticate. Each RPC client gets a context of its own.
-// [oncrpc.Dialer.Broadcast] does not use it, and sends its arguments in clear text.
+// NewAuth is for [oncrpc.Dialer].NewAuth. Each RPC client gets a context of its own.
+// Such a dialer refuses to broadcast.
 //
 // A call that fails for want of a context returns an error that wraps [oncrpc.ErrNotSent],
 // or [oncrpc.ErrUnanswered] if a copy was sent before. If Kerberos is the cause, it also
 // wraps an [*Error].
-func (c *Client) Authenticate(address string) oncrpc.ClientAuth {
+func (c *Client) NewAuth(address string) oncrpc.ClientAuth {
 	p := &peer{Client: c, service: c.service, creating: make(chan struct{}, 1)}
 	if !strings.ContainsAny(p.service, "@/") {
 		host, _, _ := net.SplitHostPort(address)

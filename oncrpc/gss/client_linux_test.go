@@ -138,7 +138,7 @@ func TestContextsComeAndGo(t *testing.T) {
 	r := newRig(t, realm.Start(t), ServerConfig{})
 	alice := r.client("alice", Krb5i)
 	p := &peer{Client: alice, service: alice.service, creating: make(chan struct{}, 1)}
-	dialer := oncrpc.Dialer{Retransmit: time.Minute, Authenticate: func(string) oncrpc.ClientAuth {
+	dialer := oncrpc.Dialer{Retransmit: time.Minute, NewAuth: func(string) oncrpc.ClientAuth {
 		return oncrpc.ClientAuth{Intercept: p.intercept, Close: p.close}
 	}}
 	rpc := dialer.NewClient("tcp", r.address)

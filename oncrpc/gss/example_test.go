@@ -39,7 +39,7 @@ func ExampleClient() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	dialer := oncrpc.Dialer{Authenticate: kerberos.Authenticate}
+	dialer := oncrpc.Dialer{NewAuth: kerberos.NewAuth}
 	client := dialer.NewClient("tcp", "localhost:7000")
 	defer client.Close()
 

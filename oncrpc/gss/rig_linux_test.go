@@ -134,7 +134,7 @@ func (r *rig) client(user string, security Security) *Client {
 }
 
 func (r *rig) dial(c *Client, dialer oncrpc.Dialer, network, address string) *oncrpc.Client {
-	dialer.Authenticate = c.Authenticate
+	dialer.NewAuth = c.NewAuth
 	rpc := dialer.NewClient(network, address)
 	r.t.Cleanup(func() { rpc.Close() })
 	return rpc

@@ -32,7 +32,7 @@ import (
 type Config struct {
 	Network, Address string // "tcp" or "udp", and HOST:PORT
 
-	// Dialer gives the credentials: Cred, Authenticate, TLS, AllowNoALPN and ReservedPort.
+	// Dialer gives the credentials: Cred, NewAuth, TLS, AllowNoALPN and ReservedPort.
 	Dialer oncrpc.Dialer
 
 	Timeout  time.Duration // the longest wait for one reply

@@ -210,7 +210,7 @@ func (a *auditor) otherProcedure(ctx context.Context) (Finding, error) {
 const nobody = 65534
 
 func (a *auditor) otherUser(ctx context.Context) (Finding, error) {
-	if a.Dialer.Authenticate != nil {
+	if a.Dialer.NewAuth != nil {
 		return Finding{}, untested("it would need a second principal")
 	}
 	one := a.Dialer.Cred

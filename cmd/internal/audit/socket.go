@@ -23,7 +23,7 @@ import (
 // It dials when it has something to send, and is safe for concurrent use.
 type socket struct {
 	server  *server
-	auth    oncrpc.ClientAuth // the zero value unless the Dialer has an Authenticate
+	auth    oncrpc.ClientAuth // the zero value unless the Dialer has a NewAuth
 	waiting sync.Map          // for each XID in flight, the chan []byte that takes its replies
 
 	mu   sync.Mutex
@@ -42,8 +42,8 @@ type connection struct {
 
 func (s *server) newSocket() *socket {
 	socket := &socket{server: s}
-	if s.dialer.Authenticate != nil {
-		socket.auth = s.dialer.Authenticate(s.address)
+	if s.dialer.NewAuth != nil {
+		socket.auth = s.dialer.NewAuth(s.address)
 	}
 	return socket
 }

@@ -20,19 +20,19 @@ func (m *Machine) numberedWrite(c *Command, r *Result) (kvprog.KVStatus, error) 
 		last = owner.used[c.Slot]
 	}
 
-	numbering := once.Rising
+	numbering := once.NumberingRising
 	if c.Client.Session {
-		numbering = once.Consecutive
+		numbering = once.NumberingConsecutive
 	}
 	digest := m.digest(&c.Write)
 	switch (once.Slot{Seq: last.Seq, Digest: last.Digest, Acked: last.Acked}).Judge(c.Seq, digest, numbering) {
-	case once.Misordered:
+	case once.VerdictMisordered:
 		return kvprog.KV_MISORDERED, nil
-	case once.Stale:
+	case once.VerdictStale:
 		return kvprog.KV_STALE, nil
-	case once.FalseRetry:
+	case once.VerdictFalseRetry:
 		return kvprog.KV_FALSE_RETRY, nil
-	case once.Replay:
+	case once.VerdictReplay:
 		return m.replay(c, &last, r), nil
 	}
 	if owner == nil && m.usage.Clerks >= uint64(c.Limits.Clerks) {
