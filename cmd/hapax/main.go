@@ -90,6 +90,9 @@ func serverFromEnvironment(cmd *cobra.Command, _ []string) error {
 	if address == "" || flag == nil || flag.Changed {
 		return nil
 	}
+	if cmd.Name() == "trace" { // its --server is a filter, which would hide calls
+		return nil
+	}
 	if err := cmd.Flags().Set("server", address); err != nil {
 		return fmt.Errorf("%s: %w", serverVariable, err)
 	}
