@@ -40,17 +40,19 @@ func newAuditCommand() *cobra.Command {
 
 The audit sends a second call under the XID of a first, in nine ways, and sees
 whether the second runs or gets the first one's reply. Then it measures how many
-later calls, and how long a silence, make the server forget a reply.
+later calls (the capacity), and how long a silence (the lifetime), make the
+server forget a reply. The last words of the command say which calls it makes:
 
   kv           writes keys under a fresh prefix, and deletes them
   nfs3 EXPORT  mounts the export, works in a directory of its own, and removes it
-  --spec       calls only PROC, whose second run must get another reply than its
-               first; {name} in the JSON stands for a fresh name
+  --spec       calls only PROC, whose second run must get a different reply from
+               its first; {name} in the JSON stands for a fresh name
 
 Measuring the capacity can push other clients' replies out of the cache.
 
 The exit status is 1 if a copy ran again, or if a call with other arguments or
-of another procedure got a replay. It is 3 if the audit ended early without that.`,
+of another procedure got a replay. It is 3 if the audit found no such fault, but
+ended early.`,
 		Example: `  hapax audit --server 127.0.0.1:7411 --max-wait 5s kv
   hapax audit --server localhost --reserved-port nfs3 /export
   hapax audit --server 127.0.0.1:7411 --spec kv.x KV_APPEND '{"key":"{name}","value":"x"}'`,
@@ -59,8 +61,8 @@ of another procedure got a replay. It is 3 if the audit ended early without that
 	flags := cmd.Flags()
 	flags.StringVar(&a.server, "server", "", "the server's `HOST[:PORT]`; with no port, its portmapper is asked")
 	flags.BoolVar(&a.udp, "udp", false, "use UDP")
-	numberVar(flags, &a.maxCalls, "max-calls", 100_000, "most later calls in one probe of the capacity; 0 leaves it out")
-	durationVar(flags, &a.maxWait, "max-wait", 150*time.Second, "longest silence in one probe of the lifetime; 0 leaves it out")
+	numberVar(flags, &a.maxCalls, "max-calls", 100_000, "look for the cache's capacity up to this many calls; 0 skips that")
+	durationVar(flags, &a.maxWait, "max-wait", 150*time.Second, "look for a cached reply's lifetime up to this long; 0 skips that")
 	durationVar(flags, &a.timeout, "timeout", 10*time.Second, "give up on a call after this long")
 	numberVar(flags, &a.mountPort, "mount-port", 0, "the port of MOUNT, for nfs3 (default: that of NFS, or what the portmapper says)")
 	flags.StringArrayVar(&a.files, "spec", nil, "the protocol's .x `FILE` (repeatable)")
@@ -109,7 +111,7 @@ func (a *auditing) run(cmd *cobra.Command, args []string) error {
 		Found: func(f audit.Finding) {
 			if !a.json {
 				bar.Stop()
-				_, lost = fmt.Fprintf(out, "%-16s %-18s %s\n", f.Name, f.Result(), terminal.Safe(f.Cost()))
+				_, lost = fmt.Fprintf(out, "%-16s %-20s  %s\n", f.Name, f.Result(), terminal.Safe(f.Cost()))
 				if lost != nil {
 					abandon()
 				}

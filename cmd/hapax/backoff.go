@@ -13,11 +13,11 @@ const maxBackoffFactor = 100
 
 // backoffVars defines the flags that shape the waits between the copies of a call.
 func backoffVars(flags *pflag.FlagSet, b *oncrpc.Backoff) {
-	flags.Var(realValue(&b.Factor, "FACTOR", 1, maxBackoffFactor), "backoff", "multiply the wait by this after each copy; 1 is a fixed timer (default 2)")
-	durationVar(flags, &b.Max, "backoff-max", 0, "longest wait between copies (default: 16 times the first)")
-	flags.Var(realValue(&b.Jitter, "SHARE", 0, 1), "jitter", "move each wait at random by up to this share of it, from 0 to 1")
+	flags.Var(realValue(&b.Factor, "FACTOR", 1, maxBackoffFactor), "backoff", "multiply the wait for a reply by this after each send; 1 is a fixed timer (default 2)")
+	durationVar(flags, &b.Max, "backoff-max", 0, "longest wait for a reply before the call is sent again (default: 16 times the first)")
+	flags.Var(realValue(&b.Jitter, "SHARE", 0, 1), "jitter", "lengthen or shorten each wait at random, by up to this share of it (0 to 1)")
 	numberVar(flags, &b.Tries, "tries", 0, "send a call at most this many times (default: until --timeout)")
-	flags.BoolVar(&b.Adaptive, "adaptive", false, "make the first wait follow the measured round trip")
+	flags.BoolVar(&b.Adaptive, "adaptive", false, "set the first wait for a reply from the measured round trips")
 }
 
 // realValue is a flag that takes a number from least to most, such as 1.5.

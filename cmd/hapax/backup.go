@@ -61,7 +61,7 @@ committed, and the command says how many later entries of its log it left out.`,
 			return flags.report(report, "backed up", summary, err)
 		},
 	}
-	flags.define(cmd, "the data directory to copy")
+	flags.define(cmd, "copy the store in this `DIR`")
 	return cmd
 }
 
@@ -83,7 +83,7 @@ type copyFlags struct {
 }
 
 func (f *copyFlags) define(cmd *cobra.Command, dirUsage string) {
-	cmd.Flags().StringVar(&f.dir, "data", "", dirUsage+" (`DIR`, required)")
+	cmd.Flags().StringVar(&f.dir, "data", "", dirUsage+" (required)")
 	cobra.CheckErr(cmd.MarkFlagDirname("data"))
 	jsonVar(cmd.Flags(), &f.json)
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {

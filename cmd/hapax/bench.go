@@ -54,9 +54,11 @@ func newBenchCommand() *cobra.Command {
 		Short: "Put load on a server, and measure its rate and latency",
 		Long: `Put load on a server, and measure its rate and latency.
 
-Without --server it starts a server of its own, with the flags after --.
---scheme none is version 1 of the program, and turns that server's cache off.
-It writes keys under hapax-bench/, and leaves them there.`,
+Bench writes keys under hapax-bench/, and leaves them there.
+
+With neither --server nor HAPAX_SERVER, bench starts a server of its own, and
+gives it the flags after --. --scheme none makes the same calls as drc, and turns
+that server's cache off.`,
 		Example: `  hapax bench --udp --scheme drc --connections 4 --depth 32
   hapax bench --connections 64 -- --data /tmp/bench
   hapax bench --server 127.0.0.1:7411 --rate 1000 --mix get=2,put,append --history h.jsonl`,
@@ -67,10 +69,10 @@ It writes keys under hapax-bench/, and leaves them there.`,
 	numberVar(flags, &c.Connections, "connections", 4, "clients, each with its own socket")
 	numberVar(flags, &c.Depth, "depth", 1, "calls in flight on each connection")
 	c.Mix = load.Mix{history.Put: 1}
-	flags.Var(flagValue[load.Mix]{&c.Mix, "OP=WEIGHT,...", load.ParseMix, load.Mix.String}, "mix", "some of get, put, append, delete, create, swap, list and id")
+	flags.Var(flagValue[load.Mix]{&c.Mix, "OP=WEIGHT,...", load.ParseMix, load.Mix.String}, "mix", "the operations and their weights: any of get, put, append, delete, create, swap, list and id")
 	numberVar(flags, &c.Keys, "keys", load.DefaultKeys, "keys to choose among")
 	sizeVar(flags, &c.ValueSize, "value-size", 64, "size of each value")
-	durationVar(flags, &c.Duration, "duration", 5*time.Second, "how long to run; 0 for until an interrupt")
+	durationVar(flags, &c.Duration, "duration", 5*time.Second, "how long to run; 0 runs until an interrupt")
 	numberVar(flags, &c.Calls, "calls", 0, "end after this many calls, and not by the default duration")
 	numberVar(flags, &c.Rate, "rate", 0, "start this many calls a second, and count latency from when each was due")
 	numberVar(flags, &c.Seed, "seed", 1, "seed for the choice of operations and keys")
@@ -126,7 +128,7 @@ func (b *bench) check(cmd *cobra.Command, serveFlags []string) error {
 	case len(serveFlags) > 0 && cmd.ArgsLenAtDash() != 0:
 		return fmt.Errorf("unexpected %q; usage: %s", serveFlags[0], cmd.UseLine())
 	case len(serveFlags) > 0 && len(b.servers) > 0:
-		return errors.New("flags after -- are for a server that bench starts: leave out them or --server")
+		return errors.New("flags after -- are for a server that bench starts: leave them out, or give neither --server nor " + serverVariable)
 	case b.dialer.Scheme == schemeNone && slices.ContainsFunc(serveFlags, isCacheFlag):
 		return errors.New("--scheme none turns the cache off: leave out the --drc flags, or give --scheme drc")
 	case c.Depth < 1 || c.Depth > kvprog.KV_MAX_SLOTS:

@@ -63,9 +63,9 @@ A JSON of - is read from standard input; put -- before one that is negative.`,
 	durationVar(flags, &f.timeout, "timeout", 10*time.Second, "give up after this long")
 	optionalChoiceVar(cmd, &f.dialer.Resend, "resend", "when to send the call again (default: reconnect on TCP, timer on UDP)",
 		oncrpc.ResendNever, oncrpc.ResendReconnect, oncrpc.ResendTimer)
-	durationVar(flags, &f.dialer.Retransmit, "retransmit", 0, "first wait of --resend timer, which it turns on (default: by transport)")
+	durationVar(flags, &f.dialer.Retransmit, "retransmit", 0, "first wait for a reply; turns on --resend timer (default: 200ms on UDP, 2s on TCP)")
 	backoffVars(flags, &f.dialer.Backoff)
-	flags.BoolVar(&f.once, "once", false, "call in a session, so that it runs once; the server must use package once")
+	flags.BoolVar(&f.once, "once", false, "call in a session, so that it runs once; the server must use hapax's Go package once")
 	flags.BoolVar(&f.dialer.AnySource, "any-source", false, "with --udp, take a reply from any address")
 	sizeVar(flags, &f.dialer.MaxRecord, "max-record", oncrpc.DefaultMaxRecord, "the largest call or reply over TCP")
 	flags.BoolVar(&f.dialer.ReservedPort, "reserved-port", false, "call from a port below 1024, which needs privilege")
@@ -122,7 +122,7 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 	if n := dynamic.Leftover(target.Procedure, result); n > 0 {
 		cmd.PrintErrf("hapax: warning: %d bytes follow the result, so it may be misread; check --spec and -D\n", n)
 	}
-	return printAnswer(func() error {
+	return printOutcome(func() error {
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\n", printed)
 		return err
 	})

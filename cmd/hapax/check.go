@@ -26,7 +26,7 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check FILE",
 		Short: "Decide whether a recorded history is linearizable",
 		Long: `Decide whether a history is linearizable: whether one store, running each
-operation once between its call and its return, could have given its answers.
+operation once between its call and its return, could have given its results.
 FILE, or - for standard input, has one JSON object a line:
 
   {"client":1,"op":"append","key":"k","value":"x","call":10,"return":12,"result":"old"}

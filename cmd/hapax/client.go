@@ -40,9 +40,9 @@ func (f *clientFlags) add(cmd *cobra.Command, servers ...string) {
 	flags.StringSliceVar(&f.servers, "server", servers, "the server's `HOST:PORT`, or a cluster's, separated by commas")
 	flags.BoolVar(&f.udp, "udp", false, "use UDP, and TCP only for what does not fit a datagram")
 	durationVar(flags, &f.timeout, "timeout", 10*time.Second, "give up on a call after this long")
-	durationVar(flags, &f.dialer.RPC.Retransmit, "retransmit", 0, "first wait before a call is sent again (default: by transport)")
+	durationVar(flags, &f.dialer.RPC.Retransmit, "retransmit", 0, "first wait for a reply before the call is sent again (default: 200ms on UDP, 2s on TCP)")
 	backoffVars(flags, &f.dialer.RPC.Backoff)
-	choiceVar(cmd, &f.dialer.Scheme, "scheme", "how the server recognises a repeated write", schemesOf(cmd)...)
+	choiceVar(cmd, &f.dialer.Scheme, "scheme", "how the server recognises a retried write; see 'hapax --help'", schemesOf(cmd)...)
 	jsonVar(flags, &f.json)
 	f.tls.addDialerFlags(flags)
 	f.kerberos.add(cmd)
@@ -125,7 +125,7 @@ func (f *clientFlags) explain(err error) error {
 	case errors.Is(err, oncrpc.ErrTooLarge):
 		return fmt.Errorf("%s: %w; raise the server's --max-record", server, err)
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("no answer from %s over %s in %v; check --server and the server's --allow and --max-conns, or raise --timeout", server, networkName(f.udp), f.timeout)
+		return fmt.Errorf("no reply from %s over %s in %v; check --server and the server's --allow and --max-conns, or raise --timeout", server, networkName(f.udp), f.timeout)
 	case errors.Is(err, xdr.ErrBound):
 		return err
 	case errors.Is(err, oncrpc.ErrNotSent) && f.dialer.RPC.TLS != nil:

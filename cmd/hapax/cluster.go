@@ -103,7 +103,7 @@ func clusterCommand(cmd *cobra.Command, timeout time.Duration, done string, chan
 			return err
 		}
 		name, _, _ := cutNode(args[0])
-		return printAnswer(func() error {
+		return printOutcome(func() error {
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), map[string]string{done: name})
 			}

@@ -12,7 +12,7 @@ import (
 // Exit statuses. An error that names none exits with exitFailed.
 const (
 	exitDone    = 0
-	exitNo      = 1 // the answer is no: a missing key, a conflict, not linearizable
+	exitNo      = 1 // the result is a no: a missing key, a conflict, not linearizable
 	exitFailed  = 2 // bad usage, bad input or an unreachable server
 	exitUnknown = 3 // the outcome is unknown or undecided
 )

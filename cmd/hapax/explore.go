@@ -41,14 +41,14 @@ func newExploreCommand() *cobra.Command {
 		Short: "Find the faults that make a command fail",
 		Long: `Find the faults that make a command fail.
 
-Run the command once through a proxy with no faults. Then run it once for each
-fault at each message that it sent or received: lost, doubled, doubled late,
-reset, or retried from a new port.
+Explore runs the command once through a proxy with no faults. Then it runs the
+command again for each fault at each message that was sent or received: lost,
+doubled, doubled late, reset, or retried from a new port.
 
 The command finds the proxy in HAPAX_SERVER, or in {server} among its words;
-{host} and {port} are its two halves. The command must reset its own state. It
-fails by its exit status or by the time-out, and a failure counts only if it
-comes again.
+{host} and {port} are its two halves. The command must reset its own state. A run
+fails if it exits with a status other than 0, or outlasts --timeout. A failure
+counts only if it happens again under the same faults.
 
 Each failure is printed as the rules that repeat it under 'hapax proxy'. The exit
 status is 1 if there is one, and 2 if the command fails with no fault.`,

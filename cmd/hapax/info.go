@@ -63,7 +63,7 @@ then a broadcast or multicast address, and by default that of each IPv4 subnet.`
 	}
 	cmd.Flags().BoolVar(&f.udp, "udp", false, "ask the portmapper over UDP")
 	cmd.Flags().StringVar(&f.discover, "discover", "", "broadcast for the servers of `PROGRAM[/VERSION]`, a number or a well-known name")
-	cmd.Flags().BoolVar(&f.dialer.RPC.AnySource, "any-source", false, "over UDP, take a reply that comes from another address than was called")
+	cmd.Flags().BoolVar(&f.dialer.RPC.AnySource, "any-source", false, "over UDP, take a reply from any address")
 	durationVar(cmd.Flags(), &f.timeout, "timeout", 3*time.Second, "give up on the portmapper, on more replies to a broadcast, or on one ping, after this long")
 	jsonVar(cmd.Flags(), &f.json)
 	return cmd

@@ -24,10 +24,10 @@ type kerberosFlags struct {
 
 func (f *kerberosFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	optionalChoiceVar(cmd, &f.config.Security, "sec", "use Kerberos, to prove who calls, to sign the data too, or to encrypt it too", gss.Krb5, gss.Krb5i, gss.Krb5p)
+	optionalChoiceVar(cmd, &f.config.Security, "sec", "use Kerberos: krb5 proves who calls, krb5i also signs the data, krb5p also encrypts it", gss.Krb5, gss.Krb5i, gss.Krb5p)
 	flags.StringVar(&f.config.Service, "service", "", "the server's `NAME@HOST` in Kerberos (default: kv, or nfs for NFS, at the host in --server)")
 	flags.StringVar(&f.config.Keytab, "keytab", "", "get tickets with the keys in this `FILE` (default: use those of kinit)")
-	flags.StringVar(&f.config.Principal, "principal", "", "the `NAME` in --keytab to call as")
+	flags.StringVar(&f.config.Principal, "principal", "", "call as the principal of this `NAME` in --keytab")
 }
 
 func (f *kerberosFlags) isSet() bool { return f.config.Security != 0 }

@@ -116,7 +116,7 @@ func (k keyCommand) run(cmd *cobra.Command, flags *clientFlags, args keyArgs) er
 	if k.name == "get" {
 		return cmp.Or(explainVerdict(err, args), print())
 	}
-	return cmp.Or(explainVerdict(err, args), printAnswer(print))
+	return cmp.Or(explainVerdict(err, args), printOutcome(print))
 }
 
 // readKeyArgs reads KEY, KEY VALUE or KEY REVISION VALUE.

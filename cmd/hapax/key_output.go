@@ -29,9 +29,9 @@ func printRevision(w io.Writer, entry kvprog.KVEntry) error {
 	return err
 }
 
-// printJSON prints an answer, if there was one.
+// printJSON prints the result of a call, if it had one.
 func (k keyCommand) printJSON(w io.Writer, entry kvprog.KVEntry, err error) error {
-	var answer struct {
+	var result struct {
 		Status   string `json:"status"`
 		Revision uint64 `json:"revision,omitempty"`
 		Value    any    `json:"value,omitempty"`
@@ -43,11 +43,11 @@ func (k keyCommand) printJSON(w io.Writer, entry kvprog.KVEntry, err error) erro
 	case err != nil && !verdict:
 		return nil
 	case err == nil && (k.name == "get" || k.name == "append"):
-		answer.Value = jsonBytes(entry.Value)
+		result.Value = jsonBytes(entry.Value)
 	}
-	answer.Status = status.String()
-	answer.Revision = entry.Revision
-	return printJSON(w, answer)
+	result.Status = status.String()
+	result.Revision = entry.Revision
+	return printJSON(w, result)
 }
 
 // jsonBytes writes a key or a value as "hapax call" does: a string, or {"hex":"00ff"}.

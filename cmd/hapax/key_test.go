@@ -17,7 +17,7 @@ func (b brokenOutput) Write([]byte) (int, error) {
 	return 0, io.ErrClosedPipe
 }
 
-func TestAnswerCannotBePrinted(t *testing.T) {
+func TestResultCannotBePrinted(t *testing.T) {
 	store, err := kvserver.Open(kvserver.Config{})
 	if err != nil {
 		t.Fatal(err)

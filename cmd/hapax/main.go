@@ -36,10 +36,17 @@ func newRoot() *cobra.Command {
 		Short: "An ONC RPC server that runs a retried call once, and tools to show it",
 		Long: `An ONC RPC server that runs a retried call once, and tools to show it.
 
-The environment variable HAPAX_SERVER is the default of every --server.
+Many commands take a --scheme, which is how the server recognises a retry:
 
-Exit status: 0 done; 1 the answer is no; 2 bad usage, bad input or an
-unreachable server; 3 the outcome is unknown or undecided.`,
+  drc      by its XID, in the duplicate-request cache, as with a stock client
+  clerk    by its sequence number, under an id that the client chose
+  session  by its sequence number, under an id that the server gave out
+
+The environment variable HAPAX_SERVER is the default of --server, in every
+command that calls a server.
+
+Exit status: 0 done; 1 the result is a no, such as a missing key; 2 bad usage,
+bad input or an unreachable server; 3 the outcome is unknown or undecided.`,
 		Version:                    buildVersion(),
 		Args:                       unknownCommand,
 		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
@@ -81,7 +88,7 @@ func groupCommands(root *cobra.Command) {
 	}
 }
 
-// serverVariable names the environment variable that is the default of every --server.
+// serverVariable names the environment variable that holds the server to call, unless --server does.
 const serverVariable = "HAPAX_SERVER"
 
 func serverFromEnvironment(cmd *cobra.Command, _ []string) error {

@@ -13,12 +13,12 @@ func jsonVar(flags *pflag.FlagSet, target *bool) {
 	flags.BoolVar(target, "json", false, "print the result as JSON")
 }
 
-// printAnswer runs print, which tells of a change that has been made. If that fails,
+// printOutcome runs print, which tells of a change that has been made. If that fails,
 // as on a closed pipe, the status is exitUnknown: any other would invite a second run.
-func printAnswer(print func() error) error {
+func printOutcome(print func() error) error {
 	surviveBrokenPipes()
 	if err := print(); err != nil {
-		return exitWith(exitUnknown, fmt.Errorf("it ran, but its answer is lost (%w); do not repeat it", err))
+		return exitWith(exitUnknown, fmt.Errorf("it ran, but its result is lost (%w); do not repeat it", err))
 	}
 	return nil
 }

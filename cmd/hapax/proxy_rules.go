@@ -29,7 +29,7 @@ type ruleFlags struct {
 
 func (f *ruleFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&f.texts, "rule", nil, "a fault and the messages that meet it; give `RULE` in quotes, as often as needed")
+	flags.StringArrayVar(&f.texts, "rule", nil, "a fault and the messages that meet it; put `RULE` in quotes (repeatable)")
 	flags.StringArrayVar(&f.files, "rules", nil, "take more rules from `FILE`, one a line, and again at each SIGHUP (repeatable)")
 	flags.StringArrayVar(&f.specs, "spec", nil, "let rules use the names in this .x `FILE` (repeatable)")
 	cobra.CheckErr(cmd.MarkFlagFilename("spec", "x"))

@@ -38,9 +38,9 @@ Run by root, it gives DIR to the user who owns DIR or the directory that it is i
 			if err != nil {
 				return report()
 			}
-			return printAnswer(report)
+			return printOutcome(report)
 		},
 	}
-	flags.define(cmd, "the data directory to make")
+	flags.define(cmd, "make the store in this `DIR`")
 	return cmd
 }

@@ -19,7 +19,14 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"hapax": main})
+	testscript.Main(m, map[string]func(){"hapax": main, "stubborn": stubborn})
+}
+
+// stubborn is a command whose work does not end at an interrupt.
+func stubborn() {
+	catchInterrupt()
+	os.Stdout.WriteString("ready")
+	time.Sleep(time.Minute)
 }
 
 // scriptCommands adds to testscript's own commands. Other test files may add more from init.

@@ -66,8 +66,8 @@ type subjectRight struct {
 }
 
 func (a *accessList) addFlags(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&a.writers, "writer", nil, "let this principal or certificate's subject read and write, and refuse any `NAME` not listed; may be repeated")
-	flags.StringArrayVar(&a.readers, "reader", nil, "let this `NAME` only read, and refuse any not listed; may be repeated")
+	flags.StringArrayVar(&a.writers, "writer", nil, "let this `NAME`, a Kerberos principal or a certificate's subject, read and write; callers not listed are refused (repeatable)")
+	flags.StringArrayVar(&a.readers, "reader", nil, "like --writer, but this `NAME` may only read (repeatable)")
 }
 
 func (a *accessList) isSet() bool { return len(a.writers)+len(a.readers) > 0 }

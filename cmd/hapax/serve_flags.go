@@ -32,7 +32,7 @@ func (s *serve) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&s.listen, "listen", defaultAddress, "`HOST:PORT` for TCP and UDP; port 0 takes a free one")
 	flags.StringVar(&s.store.Dir, "data", "", "keep everything in `DIR` (default: in memory)")
 	choiceVar(cmd, &s.rpcbind, "rpcbind", "which portmapper to register with", rpcbind.ModeAuto, rpcbind.ModeSystem, rpcbind.ModeEmbedded, rpcbind.ModeOff)
-	flags.StringSliceVar(&s.allow, "allow", nil, "ignore every client outside this `CIDR`; may be repeated")
+	flags.StringSliceVar(&s.allow, "allow", nil, "ignore every client outside this `CIDR` (repeatable)")
 	s.tls.addServerFlags(flags)
 	s.kerberos.addFlags(cmd)
 	s.access.addFlags(flags)
@@ -138,9 +138,9 @@ func (s *serve) configure(flags *pflag.FlagSet) (err error) {
 func (s *serve) spareDescriptors() {
 	const forStoreAndPeers = 1024
 	limit := descriptorLimit()
-	if room := max(limit-forStoreAndPeers, limit/4); s.store.Dir != "" && room < s.rpc.MaxConns {
-		s.rpc.MaxConns = room
-		fmt.Fprintf(s.out, "at most %d connections, to leave file descriptors for the data; raise 'ulimit -n' for more\n", room)
+	if most := max(limit-forStoreAndPeers, limit/4); s.store.Dir != "" && most < s.rpc.MaxConns {
+		s.rpc.MaxConns = most
+		fmt.Fprintf(s.out, "at most %d connections, to leave file descriptors for the data; raise 'ulimit -n' for more\n", most)
 	}
 }
 

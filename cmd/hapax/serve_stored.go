@@ -7,7 +7,7 @@ import (
 )
 
 func addStoredCacheFlag(flags *pflag.FlagSet) {
-	flags.Bool("drc-store", false, "keep the cache with the data, so that a version 1 write runs once across a crash or a failover; needs --data")
+	flags.Bool("drc-store", false, "keep the cache with the data, so that a stock client's write runs once across a crash or a failover; needs --data")
 }
 
 // configureStoredCache moves the cache that the other flags describe into the store.

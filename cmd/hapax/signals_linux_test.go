@@ -128,7 +128,32 @@ func TestTheFirstInterruptEndsACommandWhoseReaderHasStalled(t *testing.T) {
 	}
 }
 
-func TestAChangeWhoseAnswerMeetsAClosedPipeExits3(t *testing.T) {
+// A slow machine only makes the child live longer, so it cannot fail this test.
+func TestASecondSignalKillsUnlessItEchoesTheFirst(t *testing.T) {
+	t.Parallel()
+	cmd := exec.Command("stubborn")
+	stdout, err := cmd.StdoutPipe()
+	check(t, err)
+	check(t, cmd.Start())
+	_, err = stdout.Read(make([]byte, 1))
+	check(t, err)
+
+	began := time.Now()
+	go func() {
+		for cmd.Process.Signal(syscall.SIGTERM) == nil {
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	cmd.Wait()
+	if lived := time.Since(began); lived < 150*time.Millisecond {
+		t.Errorf("a signal killed the command only %v after the first", lived)
+	}
+	if !cmd.ProcessState.Sys().(syscall.WaitStatus).Signaled() {
+		t.Errorf("no later signal killed the command: %v", cmd.ProcessState)
+	}
+}
+
+func TestAChangeWhoseResultMeetsAClosedPipeExits3(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	server := " --timeout 1m --server " + serveIn(t, dir)
@@ -142,7 +167,7 @@ func TestAChangeWhoseAnswerMeetsAClosedPipeExits3(t *testing.T) {
 		c := newChild(t, dir, line)
 		c.stdout.reader.Close()
 		c.start().exits(exitUnknown)
-		c.says("its answer is lost")
+		c.says("its result is lost")
 	}
 }
 

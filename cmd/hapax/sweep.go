@@ -58,9 +58,9 @@ A busy machine causes early copies, so the proxy discards them. It keeps them if
 	}
 	flags, c := cmd.Flags(), &f.config
 	flags.StringArrayVar(&f.vary, "vary", nil, "a setting and its values, as `NAME=V,V,...` (repeatable)")
-	flags.StringSliceVar(&f.schemes, "scheme", sweep.Schemes, "run under these schemes: `S,S,...`")
+	flags.StringSliceVar(&f.schemes, "scheme", sweep.Schemes, "run under each scheme in `NAME,...`; none is drc with the cache off")
 	numberVar(flags, &c.Calls, "calls", 1500, "writes in each run")
-	numberVar(flags, &c.Repeats, "repeat", 1, "runs at each point, each with another seed")
+	numberVar(flags, &c.Repeats, "repeat", 1, "runs for each scheme and combination of values, each with its own seed")
 	numberVar(flags, &c.Seed, "seed", 1, "seed of the first repeat's faults")
 	choiceVar(cmd, &f.early, "early", "what the proxy does with early copies", "auto", "keep", "discard")
 	flags.BoolVar(&f.tcp, "tcp", false, "use TCP, and not UDP")

@@ -40,7 +40,7 @@ func newTraceCommand() *cobra.Command {
 
 FILE is pcap or pcapng, compressed or not; - is standard input. Several files
 are read as one capture. RPC is found on any port. A retry is harmful if the
-call changes something, ran again, and answered differently. An interrupt ends
+call changes something, ran again, and got a different reply. An interrupt ends
 the reading and prints the report so far.`,
 		Example: `  hapax trace nfs.pcap.gz
   hapax trace --all --client 10.0.0.5 --procedure MKDIR nfs.pcap
@@ -61,8 +61,8 @@ the reading and prints the report so far.`,
 	flags.StringVar(&f.until, "until", "", "only calls first sent at `TIME` or earlier")
 	flags.StringArrayVar(&f.specs, "spec", nil, "name and decode the programs of `FILE.x` (repeatable)")
 	specVar(flags, &f.specOptions)
-	flags.StringSliceVar(&f.options.Changes, "changes", nil, "the procedure of this `NAME` or number changes something")
-	flags.StringSliceVar(&f.options.Reads, "reads", nil, "the procedure of this `NAME` or number changes nothing")
+	flags.StringSliceVar(&f.options.Changes, "changes", nil, "the procedure of this `NAME` or number changes something, so a second run of it is harmful")
+	flags.StringSliceVar(&f.options.Reads, "reads", nil, "the procedure of this `NAME` or number changes nothing, so a second run of it is harmless")
 	numberVar(flags, &f.options.Window, "window", trace.DefaultWindow, "how many calls to remember, to recognise their retries")
 	jsonVar(flags, &f.json)
 	return cmd
