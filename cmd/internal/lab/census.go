@@ -64,7 +64,6 @@ func (c census) String() string {
 	add(c.lost, "The network lost %s on the way to the server.")
 	add(c.doubled, "The network added %s, which the capture notes only in a comment.")
 	add(c.late, "The counts leave out %s sent after the run's end.")
-	add(c.subject.declined, "The capture also marks as executed %s that the store examined and that changed nothing.")
 	add(c.executed-c.subject.executed-c.subject.declined, "The capture also marks as executed %s whose reply never left the server during the run.")
 	return strings.Join(sentences, " ")
 }

@@ -52,7 +52,7 @@ func create(key, value, verifier string) history.Op {
 	return history.Op{Kind: history.Create, Key: key, Value: value, Verifier: verifier}
 }
 
-// do returns op with its answer.
+// do returns op with its reply.
 func (c *client) do(op history.Op) history.Op { return c.doUntil(c.run.ctx, op) }
 
 func (c *client) doUntil(ctx context.Context, op history.Op) history.Op {
@@ -90,13 +90,13 @@ func (c *client) doUntil(ctx context.Context, op history.Op) history.Op {
 	return op
 }
 
-// begin starts op. The function that it returns waits for the answer.
+// begin starts op. The function that it returns waits for the reply.
 func (c *client) begin(ctx context.Context, op history.Op) (finish func() history.Op) {
-	answer := make(chan history.Op, 1)
-	go func() { answer <- c.doUntil(ctx, op) }()
+	reply := make(chan history.Op, 1)
+	go func() { reply <- c.doUntil(ctx, op) }()
 	return func() history.Op {
-		c.run.await("the client's answer", func() bool { return len(answer) > 0 })
-		return <-answer
+		c.run.await("the client's reply", func() bool { return len(reply) > 0 })
+		return <-reply
 	}
 }
 

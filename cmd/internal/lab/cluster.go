@@ -1,13 +1,11 @@
 package lab
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/hapax-rpc/hapax/kvprog"
 )
@@ -52,17 +50,15 @@ func (r *run) cluster(rules ...string) []*node {
 // leader waits until a node leads, and every node that is up serves reads.
 func (r *run) leader(nodes []*node) (leader *node) {
 	r.await("a leader", func() bool {
-		ctx, cancel := context.WithTimeout(r.ctx, 2*time.Second)
-		defer cancel()
 		leader = nil
 		for _, n := range nodes {
 			if n.server == nil {
 				continue
 			}
-			if _, err := n.direct.Get(ctx, "absent"); err != kvprog.KV_NOENT {
+			if _, err := n.direct.Get(r.ctx, "absent"); err != kvprog.KV_NOENT {
 				return false
 			}
-			if stats, _ := n.direct.ServerStats(ctx); slices.Contains(stats.Counters, kvprog.KVCounter{Name: "raft_leader", Value: 1}) {
+			if stats, _ := n.direct.ServerStats(r.ctx); slices.Contains(stats.Counters, kvprog.KVCounter{Name: "raft_leader", Value: 1}) {
 				leader = n
 			}
 		}

@@ -56,7 +56,7 @@ func (r *run) appendWithXID1(name, address string) {
 	reply := make([]byte, 1024)
 	n, err := conn.Read(reply)
 	r.check(err)
-	result, _ := request{kind: history.Append}.decodeAnswer(reply[:n])
+	result, _ := request{kind: history.Append}.decodeReply(reply[:n])
 	op.Status = result.Status.String()
 	op.Result = string(result.Entry.Value)
 	op.Revision = result.Entry.Revision

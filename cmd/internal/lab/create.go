@@ -8,7 +8,7 @@ var exclusiveCreate = experiment{name: "exclusive-create", title: "a crash comes
 		why:     "A SWAP from revision 0 creates a key only if it is missing. With the cache gone, the retry trips over its own write: A holds the lock, and is told that it does not."},
 	{scheme: DRC, variant: "verifier", executed: 1, linearizable: true,
 		perform: contend(func(owner string) history.Op { return create("lock", owner, "from "+owner) }),
-		why:     "CREATE stores its verifier with the key, on the disk. The retry has the same one and gets the first answer; the rival has another."},
+		why:     "CREATE stores its verifier with the key, on the disk. The retry has the same one and gets the first reply; the rival has another."},
 }}
 
 func contend(claim func(owner string) history.Op) func(*run) {

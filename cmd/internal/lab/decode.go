@@ -72,8 +72,8 @@ func (q *request) setWrite(w kvprog.KVWrite, suffix string) {
 	q.label = fmt.Sprintf("%s %s %s%s", name, key, brief(q.value), suffix)
 }
 
-// decodeAnswer reads the reply to a request that has a label.
-func (q request) decodeAnswer(msg []byte) (result kvprog.KVResult, label string) {
+// decodeReply reads the reply to a request that has a label.
+func (q request) decodeReply(msg []byte) (result kvprog.KVResult, label string) {
 	reply, _ := wire.ParseReply(msg)
 	if q.kind == history.ID {
 		var id kvprog.KVIDResult

@@ -19,7 +19,7 @@ const (
 type step struct {
 	sequence.Step
 	about   string      // the value of its write
-	answers *history.Op // the operation of the history whose answer it shows, if any
+	replyOf *history.Op // the operation of the history whose reply it shows, if any
 }
 
 // A diagram is a sequence diagram of what the network saw.
@@ -50,11 +50,11 @@ func (d *diagram) runAtOnce() {
 	d.steps = slices.Insert(slices.Delete(d.steps, second, second+1), 1, ran)
 }
 
-// blame marks the step that shows an answer which the checker found at fault.
+// blame marks the step that shows a reply which the checker found at fault.
 func (d *diagram) blame(report history.Report) {
 	for _, part := range report.Failures() {
 		for i, s := range d.steps {
-			if s.answers != nil && part.Misfit != nil && s.answers.Client == part.Misfit.Client && s.answers.Call == part.Misfit.Call {
+			if s.replyOf != nil && part.Misfit != nil && s.replyOf.Client == part.Misfit.Client && s.replyOf.Call == part.Misfit.Call {
 				d.steps[i].Harmful = true
 			}
 		}

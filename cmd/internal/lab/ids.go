@@ -49,7 +49,7 @@ func idsFromShards(r *run) {
 		op := r.recorder.Begin(history.Op{Client: 1, Kind: history.ID})
 		op.ID = shard*shardSize + shards[shard-1].do(nextID).ID
 		r.recorder.End(op)
-		r.net.noteAnswer(op, clientLane, "id %d", op.ID)
+		r.net.noteReply(op, clientLane, "id %d", op.ID)
 		got = append(got, op.ID)
 	}
 	r.observe("One after another, the ids were %s.", join(got, ", "))

@@ -89,10 +89,19 @@ func TestLab(t *testing.T) {
 		if strings.Count(page, "<svg") != 2*(len(results)+1) || strings.Contains(page, "<script") || strings.Contains(page, `src=`) {
 			t.Error("the page lacks a diagram, or needs more than itself")
 		}
+		for _, want := range []string{">sent twice, ran twice, changed the key once<", ">sent twice, ran once<", ">sent once, never ran<", ">never arrived<"} {
+			if !strings.Contains(page, want) {
+				t.Errorf("no card says %s", want)
+			}
+		}
 		for _, r := range results {
 			ops, err := history.Read(bytes.NewReader(readFile(t, out, r.Name()+".jsonl")))
-			if err != nil || len(ops) == 0 || (history.Check(t.Context(), ops).Verdict == history.Linearizable) != r.Linearizable {
+			checked := history.Check(t.Context(), ops)
+			if err != nil || len(ops) == 0 || (checked.Verdict == history.Linearizable) != r.Linearizable {
 				t.Errorf("%s: its history of %d operations disagrees (%v)", r.Name(), len(ops), err)
+			}
+			if c := (card{Result: r}); strings.Contains(checked.String(), "ran twice") && c.Census() != "" && c.ran() < 2 {
+				t.Errorf("%s: the card says %q, and the checker %s", r.Name(), c.Counts(), checked)
 			}
 			if !bytes.Contains(readFile(t, out, r.Name()+".pcapng"), []byte("forwarded")) {
 				t.Errorf("%s: its capture is empty", r.Name())

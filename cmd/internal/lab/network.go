@@ -135,10 +135,10 @@ func (n *network) note(lane, format string, args ...any) {
 	n.locked(func() { n.diagram.add(remark(lane, format, args...), lane) })
 }
 
-// noteAnswer is note for the answer of an operation in the history.
-func (n *network) noteAnswer(op history.Op, lane, format string, args ...any) {
+// noteReply is note for the reply of an operation in the history.
+func (n *network) noteReply(op history.Op, lane, format string, args ...any) {
 	s := remark(lane, format, args...)
-	s.answers = &op
+	s.replyOf = &op
 	n.locked(func() { n.diagram.add(s, lane) })
 }
 

@@ -18,7 +18,7 @@ var (
 	//go:embed terms.html
 	termsSource string
 
-	reportTemplate = template.Must(template.New("").Funcs(template.FuncMap{"times": times}).Parse(reportSource + termsSource))
+	reportTemplate = template.Must(template.New("").Parse(reportSource + termsSource))
 )
 
 func (rs Results) writeReport(config Config) error {
@@ -44,6 +44,23 @@ func (c card) Census() string {
 		return ""
 	}
 	return c.census.String()
+}
+
+// ran also counts the copies that ran and changed nothing, as the capture and the checker do.
+func (c card) ran() int { return c.Executed + c.census.subject.declined }
+
+// Counts says what became of the write under study.
+func (c card) Counts() string {
+	sent := "sent " + times(c.Sent)
+	switch {
+	case c.Sent == 0:
+		return "never arrived"
+	case c.ran() == 0:
+		return sent + ", never ran"
+	case c.ran() == c.Executed:
+		return sent + ", ran " + times(c.ran())
+	}
+	return sent + ", ran " + times(c.ran()) + ", changed the key " + times(c.Executed)
 }
 
 // A pairing puts the runs that go wrong beside their cure, which is first in Right.

@@ -89,7 +89,7 @@ func checkCounts(t *testing.T, results Results, out string) {
 		}
 		explainsCopies := strings.Contains(said, "The network") || strings.Contains(said, "leave out")
 		if !strings.Contains(said, fmt.Sprintf("%d of the capture's %s call", copies, humanize.Comma(int64(calls)))) ||
-			copies != r.Sent && !explainsCopies || (executed != r.Executed) != strings.Contains(said, "marks as executed") {
+			copies != r.Sent && !explainsCopies || (executed != card{Result: r}.ran()) != strings.Contains(said, "marks as executed") {
 			t.Errorf("%s: sent %d and ran %d; the capture has %d of %d calls, %d executed; the card says: %s", r.Name(), r.Sent, r.Executed, copies, calls, executed, said)
 		}
 	}

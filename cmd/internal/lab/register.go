@@ -118,7 +118,7 @@ func (p *party) read(writeBack bool, quorum ...int) string {
 		op.Status = history.StatusNoEnt
 	}
 	p.run.recorder.End(op)
-	p.run.net.noteAnswer(op, p.name, "returns %s", brief(v.value))
+	p.run.net.noteReply(op, p.name, "returns %s", brief(v.value))
 	return brief(v.value)
 }
 

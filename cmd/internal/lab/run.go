@@ -19,7 +19,7 @@ import (
 const (
 	runTimeout   = 2 * time.Minute
 	pollInterval = 2 * time.Millisecond
-	maxAttempts  = 3
+	maxAttempts  = 5
 )
 
 // errSpoiled ends a run whose stage fell apart before the fault under study: on

@@ -59,7 +59,7 @@ func (n *network) fateOfReply(x *exchange, reply []byte) []fault.Fault {
 	if !n.planned(x) {
 		return nil
 	}
-	switch result, _ := x.decodeAnswer(reply); result.Status {
+	switch result, _ := x.decodeReply(reply); result.Status {
 	case kvprog.KV_UNAVAILABLE, kvprog.KV_UNKNOWN:
 		n.spoiled = true
 	case kvprog.KV_BADSESSION:

@@ -127,7 +127,7 @@ func (t tap) sawCall(x *exchange, s step) {
 }
 
 func (t tap) sawReply(x *exchange, s step, reply []byte) {
-	result, label := x.decodeAnswer(reply)
+	result, label := x.decodeReply(reply)
 	if x.writes() {
 		t.draw(x, t.count(x, result, s))
 		if t.server != "" && !t.replicated && s.Fault == "" && result.Status == kvprog.KV_OK {
@@ -154,7 +154,7 @@ func (t tap) count(x *exchange, result kvprog.KVResult, call step) step {
 	case result.Status == kvprog.KV_EXIST || result.Status == kvprog.KV_CONFLICT:
 		tally.declined++
 		s.Kind = sequence.Note
-		s.Label = "does not run"
+		s.Label = "changes nothing"
 		if tally.executed > 0 {
 			s.Harmful = true
 			s.Label = "trips over its own write"
