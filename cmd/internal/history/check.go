@@ -41,16 +41,16 @@ type Part struct {
 	// The rest is about a violation.
 	State  string   // what Order leaves
 	Stuck  []*Op    // what cannot be ordered next
-	Misfit *Op      // the one of Stuck whose own answer does not fit; the others wait for it
-	Repeat *Repeat  // a write that ran twice, if the answers show one
-	Clues  []string // about the answer of Misfit
+	Misfit *Op      // the one of Stuck whose own reply does not fit; the others wait for it
+	Repeat *Repeat  // a write that ran twice, if the replies show one
+	Clues  []string // about the reply of Misfit
 
 	quoter quoter
 	slacks []slack // of the flips in Order, for a single key
 }
 
 // AtFault returns the operation to blame for a violation: a write that ran twice,
-// or else the one whose answer does not fit.
+// or else the one whose reply does not fit.
 func (p Part) AtFault() *Op {
 	if p.Repeat != nil {
 		return p.Repeat.Write

@@ -68,7 +68,7 @@ func blame(next, left []*event) *event {
 	return next[0]
 }
 
-// waitsFor reports whether e's answer may fit once other has been ordered.
+// waitsFor reports whether e's reply may fit once other has been ordered.
 func (e *event) waitsFor(other *event) bool {
 	o, w := e.op, other.op
 	switch {
@@ -81,7 +81,7 @@ func (e *event) waitsFor(other *event) bool {
 	case o.sawValue():
 		return o.Result == w.Result+w.Value || w.Pending() && w.Kind == Append && strings.HasSuffix(o.Result, w.Value)
 	}
-	return true // Its answer shows too little to rule any write out.
+	return true // Its reply shows too little to rule any write out.
 }
 
 // source returns the latest ordered write that left the value which the misfit saw.

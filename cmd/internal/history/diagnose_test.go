@@ -32,18 +32,21 @@ func TestARepeatIsNamed(t *testing.T) {
 		"late put":     {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":3`), "line 1 ran twice: it made revision 1"},
 		"early put":    {inTurn(putA+`,"revision":2,"call":0,"return":99`, getA+`,"revision":1`), "line 1 ran twice: it was answered with revision 2"},
 
-		"late put, or stale": {inTurn(putA, putB, getA), "line 3 saw the value that line 1 left, which had changed since: the read is stale, or"},
-		"stale read":         {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":1`), ""},
-		"lost write":         {inTurn(appendX, `"op":"append","value":"y","result":"x"`, `"op":"get","result":"x"`), ""},
-		"equal appends":      {inTurn(appendX, appendX+`,"result":"x"`, putA, `"op":"get","result":"xx"`), ""},
-		"part of a put":      {inTurn(`"op":"put","value":"axe"`, putB, appendX+`,"result":"axe"`), ""},
-		"delete trips":       {inTurn(putA, `"op":"delete","status":"KV_NOENT"`), "line 2 found the key missing: a write was lost, or a delete"},
-		"invented value":     {inTurn(putB, getA), ""},
-		"across two appends": {inTurn(`"op":"append","value":"12"`, `"op":"append","value":"13","result":"12"`, putA, `"op":"append","value":"21","result":"1213"`), ""},
-		"part of garbage":    {inTurn(appendX, `"op":"get","result":"xerox"`), ""},
-		"either create":      {inTurn(createA, createA, getA), ""},
-		"another's revision": {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":2`), ""},
-		"revision forgotten": {inTurn(putA+`,"revision":7`, getA+`,"revision":1`), ""},
+		"late put, or stale":         {inTurn(putA, putB, getA), "line 3 saw the value that line 1 left, which had changed since: the read is stale, or"},
+		"stale read":                 {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":1`), ""},
+		"read with no revision":      {inTurn(putA+`,"revision":1,"call":0,"return":99`, getA, putB, getA), ""},
+		"empty for missing":          {inTurn(`"op":"get"`), `a get of a missing key has "status":"KV_NOENT"`},
+		"a later write is no excuse": {inTurn(`"op":"get","result":"ax","call":0,"return":10`, appendX+`,"result":"a","call":0,"return":15`, putA), "the reply of line 2 does not fit"},
+		"lost write":                 {inTurn(appendX, `"op":"append","value":"y","result":"x"`, `"op":"get","result":"x"`), "which had changed since\n"},
+		"equal appends":              {inTurn(appendX, appendX+`,"result":"x"`, putA, `"op":"get","result":"xx"`), ""},
+		"part of a put":              {inTurn(`"op":"put","value":"axe"`, putB, appendX+`,"result":"axe"`), ""},
+		"delete trips":               {inTurn(putA, `"op":"delete","status":"KV_NOENT"`), "line 2 found the key missing: a write was lost, or a delete"},
+		"invented value":             {inTurn(putB, getA), ""},
+		"across two appends":         {inTurn(`"op":"append","value":"12"`, `"op":"append","value":"13","result":"12"`, putA, `"op":"append","value":"21","result":"1213"`), ""},
+		"part of garbage":            {inTurn(appendX, `"op":"get","result":"xerox"`), ""},
+		"either create":              {inTurn(createA, createA, getA), ""},
+		"another's revision":         {inTurn(putA+`,"revision":1`, putB+`,"revision":2`, getA+`,"revision":2`), ""},
+		"revision forgotten":         {inTurn(putA+`,"revision":7`, getA+`,"revision":1`), ""},
 	} {
 		report := Check(t.Context(), read(t, test.history))
 		said := strings.Contains(test.want, "twice")
@@ -51,6 +54,19 @@ func TestARepeatIsNamed(t *testing.T) {
 			strings.Contains(report.String(), "twice") != said || strings.Contains(pageOf(t, report), "ran twice") != said {
 			t.Errorf("%s: want %q in the text and on the page, got %s", name, test.want, report)
 		}
+	}
+}
+
+func TestAWriteThatRanAgainMuchLaterIsShown(t *testing.T) {
+	lines := slices.Concat([]string{`"op":"append","value":"x"`}, slices.Repeat([]string{`"op":"get","result":"x"`}, drawnOps), []string{`"op":"get","result":"xx"`})
+	report := Check(t.Context(), read(t, inTurn(lines...)))
+	if !strings.Contains(report.String(), `line 1, client 0: append "k" "x"`) || !strings.Contains(pageOf(t, report), `id="part-1-line-1"`) {
+		t.Errorf("line 1 is not in both the page and %s", report)
+	}
+	part := report.Parts[0]
+	part.Misfit = &Op{Kind: Put, Value: "x"}
+	if n := len(witnesses(&part, part.Misfit)); n != maxSuspects {
+		t.Errorf("%d witnesses are examined", n)
 	}
 }
 
@@ -80,7 +96,7 @@ func TestTheCulpritIsFoundInACrowd(t *testing.T) {
 
 func TestTheCasesAreExplained(t *testing.T) {
 	for name, want := range map[string][]string{
-		"slow-bystander": {"the answer of line 202 does not fit"},
+		"slow-bystander": {"the reply of line 202 does not fit"},
 		"long-japanese":  {`from byte 195 on, line 2 saw "丁東京`, `and not "一東京`, "丁目一東京", "丁目丁東京"},
 		"spaces":         {`"a  b"`, `from byte 2 on, line 2 saw "b" and not " b"`},
 	} {
@@ -107,6 +123,22 @@ func TestLongKeysAreToldApart(t *testing.T) {
 	parts := Check(t.Context(), read(t, inTurn(get("a"), get("b")))).Parts
 	if !strings.Contains(parts[0].Subject, "0a0") || !strings.Contains(parts[1].Subject, "0b0") {
 		t.Errorf("got %s and %s", parts[0].Subject, parts[1].Subject)
+	}
+}
+
+func TestLongValuesAreToldApart(t *testing.T) {
+	put := func(middle string) string { return fmt.Sprintf(`"op":"put","value":"%050d%s%050d"`, 0, middle, 0) }
+	for want, middles := range map[string][3]string{"0a0": {"a", "b", "c"}, "(101 bytes)": {"", "0", "00"}} {
+		text := Check(t.Context(), read(t, inTurn(put(middles[0]), put(middles[1]), put(middles[2]), `"op":"get","status":"KV_NOENT"`))).String()
+		if !strings.Contains(text, want) {
+			t.Errorf("%s is not in %s", want, text)
+		}
+	}
+}
+
+func TestHugeCharactersAreCutBetweenRunes(t *testing.T) {
+	if got := Quote(strings.Repeat("e"+strings.Repeat("\u0301", 40), 100)); strings.Contains(got, `\x`) {
+		t.Error(got)
 	}
 }
 

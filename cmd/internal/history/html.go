@@ -75,7 +75,7 @@ func draw(p Part, id string) *timeline {
 	} else {
 		first := max(0, slices.Index(p.Ops, p.Misfit)-drawnOps/2)
 		t.addGroup("The fault", p.story())
-		t.addGroup("Bystanders: they wait for the answer that does not fit", p.bystanders())
+		t.addGroup("Bystanders: they wait for the reply that does not fit", p.bystanders())
 		t.addGroup("Other operations of that time", p.Ops[first:min(len(p.Ops), first+drawnOps)])
 		t.Fault = t.rows[p.AtFault()]
 	}

@@ -28,6 +28,13 @@ func TestOnlyAPassWithPutsWarnsOfThem(t *testing.T) {
 	}
 }
 
+func TestMarkupEscapesEveryPart(t *testing.T) {
+	got := (&timeline{ID: "p"}).Markup(`<a> "<b>" line 1 <c>`)
+	if want := `&lt;a&gt; <bdi>&#34;&lt;b&gt;&#34;</bdi> <a href="#p-line-1">line 1</a> &lt;c&gt;`; string(got) != want {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestLongPagesInABrowser(t *testing.T) {
 	testenv.Long(t)
 	browser := browsertest.Start(t)

@@ -74,7 +74,7 @@ func orderLists(ctx context.Context, events []*event, keys [][]slack) bool {
 }
 
 // place puts a list as early as it can go, after as few flips as it can, which
-// leaves the most room for the lists after it.
+// leaves the most time for the lists after it.
 func (c cursor) place(list *event, keys [][]slack) (cursor, bool) {
 	next := cursor{max(c.now, list.call), slices.Clone(c.early)}
 	due := func(key int) int {

@@ -34,7 +34,7 @@ const (
 	StatusUnknown  = "KV_UNKNOWN"
 )
 
-// An Op is one operation, from its first transmission to its answer.
+// An Op is one operation, from its first transmission to its reply.
 type Op struct {
 	Client int  `json:"client"`
 	Kind   Kind `json:"op"`
@@ -98,11 +98,11 @@ func (o *Op) describe(q quoter) string {
 	case List:
 		call += " " + q.quote(o.Prefix)
 	}
-	return call + " → " + o.answer(q)
+	return call + " → " + o.reply(q)
 }
 
-func (o *Op) answer(q quoter) string {
-	answer := "ok"
+func (o *Op) reply(q quoter) string {
+	reply := "ok"
 	switch {
 	case o.Pending():
 		return "unknown"
@@ -113,12 +113,12 @@ func (o *Op) answer(q quoter) string {
 	case o.Kind == List:
 		return "[" + q.quote(strings.Join(o.Keys, " ")) + "]"
 	case o.sawValue():
-		answer = q.quote(o.Result)
+		reply = q.quote(o.Result)
 	}
 	if o.Revision != 0 {
-		answer += fmt.Sprintf(" at revision %d", o.Revision)
+		reply += fmt.Sprintf(" at revision %d", o.Revision)
 	}
-	return answer
+	return reply
 }
 
 // textsOf returns the users' texts that describing ops would quote.

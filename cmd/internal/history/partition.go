@@ -139,7 +139,7 @@ func connect(n int, links map[*Op][]int) [][]int {
 	return slices.DeleteFunc(groups, func(g []int) bool { return len(g) < 2 })
 }
 
-// relaxed leaves out a key's answers that show neither value nor revision. Any
+// relaxed leaves out a key's replies that show neither value nor revision. Any
 // of many pending writes explains those, which makes a violation slow to prove;
 // and one that stands without them stands with them.
 func (p partition) relaxed() (easier partition, ok bool) {

@@ -8,7 +8,7 @@ import (
 
 // Porcupine would try every order of the pending writes at every step, and ten
 // are too many. So they are not its operations. Each joins a pool at the time
-// of its call, and the model draws on the pool only for an answer that nothing
+// of its call, and the model draws on the pool only for a reply that nothing
 // else explains. No linearization is lost: a pending write that is not needed
 // yet can just as well happen later, or never.
 
@@ -28,11 +28,11 @@ func (w world) become(next register, during *event, hidden bool) world {
 	return w
 }
 
-// A class stands for pending writes that no answer can tell apart.
+// A class stands for pending writes that no reply can tell apart.
 type class struct {
 	index int
 	op    *Op
-	mute  bool // no answer shows its value
+	mute  bool // no reply shows its value
 }
 
 type stock struct {
@@ -110,7 +110,7 @@ func (w world) add(c *class, n int) world {
 
 func (w world) equal(v world) bool { return w.register == v.register && slices.Equal(w.pool, v.pool) }
 
-// An explanation collects the worlds that can follow an answer.
+// An explanation collects the worlds that can follow a reply.
 type explanation struct {
 	*event
 	listed bool // whether a list has the key
@@ -120,7 +120,7 @@ type explanation struct {
 
 const maxEffort = 100_000
 
-// explain adds the worlds in which the answer fits after w, and after as few
+// explain adds the worlds in which the reply fits after w, and after as few
 // pending writes as it takes. passed holds the registers that led to w.
 func (e *explanation) explain(w world, passed []register) {
 	next, fits := w.register, w.exists == e.listed
@@ -147,7 +147,7 @@ func (e *explanation) explain(w world, passed []register) {
 }
 
 // forecloses reports the two cases in which a pending write cannot wait until
-// after an answer that fits: a failed swap rules out a revision that the write
+// after a reply that fits: a failed swap rules out a revision that the write
 // may need, and of two creates with one verifier only the first sets the value.
 func (e *explanation) forecloses(w world, next register) bool {
 	if o := e.op; o.Kind == Create && o.ok() && o.Verifier != "" {

@@ -16,7 +16,7 @@ type register struct {
 	excluded string // revisions that a failed swap has ruled out, each in brackets
 }
 
-// step returns the register after o, and whether o's answer fits.
+// step returns the register after o, and whether o's reply fits.
 func (r register) step(o *Op) (register, bool) {
 	switch o.Status {
 	case StatusNoEnt:

@@ -9,7 +9,7 @@ import (
 // A Repeat is a write that ran twice, with the evidence.
 type Repeat struct {
 	Write   *Op
-	Witness *Op // whose answer shows it; it may be Write
+	Witness *Op // whose reply shows it; it may be Write
 
 	evidence string
 }
@@ -36,7 +36,7 @@ func findRepeat(p *Part, held register) *Repeat {
 }
 
 // suspects returns the misfit if it is a write, and then the writes
-// whose values are in the part of its answer that does not fit, the latest first.
+// whose values are in the part of its reply that does not fit, the latest first.
 func suspects(p *Part, held register) []*Op {
 	var found []*Op
 	misfit := p.Misfit
@@ -72,13 +72,13 @@ func witnesses(p *Part, w *Op) []*Op {
 	return found
 }
 
-// repeatShownBy returns the proof, if there is one, in an answer that has w's value.
+// repeatShownBy returns the proof, if there is one, in a reply that has w's value.
 func repeatShownBy(ops []*Op, w, witness *Op) *Repeat {
 	r := &Repeat{Write: w, Witness: witness}
 	needed := 1
 	switch {
 	case witness == w:
-		r.evidence = "the old value in its answer already has what it appended"
+		r.evidence = "the old value in its reply already has what it appended"
 	case w.Kind == Append && strings.Count(witness.Result, w.Value) > 1:
 		needed = 2
 		r.evidence = fmt.Sprintf("line %d saw its value more than once", witness.Line)

@@ -69,7 +69,7 @@ func (p Part) writeViolation(b *strings.Builder) {
 		fmt.Fprintf(b, "    and %d more\n", more)
 	}
 	if len(bystanders) > 0 {
-		fmt.Fprintf(b, "  the answer of line %d does not fit, and the rest wait for it\n", p.Misfit.Line)
+		fmt.Fprintf(b, "  the reply of line %d does not fit, and the rest wait for it\n", p.Misfit.Line)
 	}
 	for _, clue := range p.Clues {
 		fmt.Fprintf(b, "  %s\n", clue)
