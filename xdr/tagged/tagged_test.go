@@ -76,6 +76,8 @@ type everything struct {
 	Table   map[string][]int32
 	When    []time.Time
 	Nested  []everything
+	Twice   *int32 `xdr:"optional,optional=false"`
+	hidden  int32
 }
 
 type (
@@ -85,6 +87,10 @@ type (
 	ringArms struct {
 		Kind int32 `xdr:"union,default"`
 		Ring ring  `xdr:"unioncase=1"`
+	}
+	hugeArm struct {
+		Kind int32          `xdr:"union"`
+		Big  *[8 << 20]byte `xdr:"unioncase=1"`
 	}
 	bigArms struct {
 		Kind int32          `xdr:"union,default"`
@@ -130,6 +136,7 @@ func example() everything {
 		When:    []time.Time{time.Unix(1, 500).UTC()},
 		Nested:  []everything{{}},
 	}
+	v.hidden = 7
 	v.Flat.Attrs.Atime.How = 1 // SET_TO_SERVER_TIME, a void arm
 	return v
 }
@@ -192,6 +199,7 @@ func TestDecodeRefusesCheaply(t *testing.T) {
 		"claimed map":           {new(map[int32]int32), words(1 << 30), []error{xdr.ErrShort, xdr.ErrBudget}},
 		"claimed empty structs": {new([]struct{}), words(1 << 30), []error{xdr.ErrShort, xdr.ErrBudget}},
 		"large idle arms":       {new([]bigArms), append(words(1000), make([]byte, 4000)...), []error{xdr.ErrBudget}},
+		"a large idle arm":      {new(hugeArm), words(0), []error{xdr.ErrBudget}},
 		"over its bound":        {new(choice), words(1, 5, 0, 0), []error{xdr.ErrBound}},
 		"long list":             {new(node), bytes.Repeat(words(1), 1<<20), []error{xdr.ErrDepth}},
 		"deep slices":           {new(tree), bytes.Repeat(words(1), 1<<20), []error{xdr.ErrDepth}},
@@ -239,8 +247,29 @@ func TestEncodeRefuses(t *testing.T) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
-	if _, err := xdr.Append(nil, tagged.Of(math.MaxInt)); math.MaxInt > math.MaxInt32 && !errors.Is(err, xdr.ErrValue) {
-		t.Errorf("a 64-bit int: got %v", err)
+	for _, wide := range []any{math.MaxInt, uint(math.MaxUint)} {
+		if _, err := xdr.Append(nil, tagged.Of(wide)); math.MaxInt > math.MaxInt32 && !errors.Is(err, xdr.ErrValue) {
+			t.Errorf("a 64-bit %T: got %v", wide, err)
+		}
+	}
+}
+
+func TestEmptyMapsAreCharged(t *testing.T) {
+	const maps = 100
+	var d xdr.Decoder
+	d.Reset(append(words(maps), make([]byte, 4*maps)...))
+	d.SetBudget(16 * maps)
+	tagged.Of(new([]map[int32]int32)).DecodeXDR(&d)
+	if !errors.Is(d.Err(), xdr.ErrBudget) {
+		t.Errorf("got %v", d.Err())
+	}
+}
+
+func TestDecodeNeedsAPointer(t *testing.T) {
+	for _, v := range []any{nil, node{}, (*node)(nil)} {
+		if err := xdr.Unmarshal(words(0, 0), tagged.Of(v)); err == nil || !strings.Contains(err.Error(), "non-nil pointer") {
+			t.Errorf("%T: got %v", v, err)
+		}
 	}
 }
 

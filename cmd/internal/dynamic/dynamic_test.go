@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
+	"math/big"
 	"strings"
 	"testing"
 
@@ -193,6 +194,31 @@ func TestAConstantStandsForItsNumber(t *testing.T) {
 		if got, err := EncodeArgs(target, []string{`"` + name + `"`}); err != nil || !bytes.Equal(got, unhex(want)) {
 			t.Errorf("%s: encoded %x, %v; want %s", name, got, err, want)
 		}
+	}
+}
+
+func TestLeftover(t *testing.T) {
+	target, err := Find(targets(t, "../../../kvprog/kv.x"), "KV_GET")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if n := Leftover(target.Procedure, unhex("00000001 00000007")); n != 4 {
+		t.Errorf("%d bytes follow KV_NOENT, want 4", n)
+	}
+}
+
+func TestSuggestionsCostLittle(t *testing.T) {
+	if got := suggest("", []string{"name_"}); got != "" {
+		t.Errorf("for no text: %q", got)
+	}
+	long := strings.Repeat("x", 1000)
+	if rows := testing.AllocsPerRun(1, func() { suggest(long, []string{"short"}) }); rows > 10 {
+		t.Errorf("a long text took %v allocations", rows)
+	}
+	w := writer{constants: map[string]*big.Int{"A": big.NewInt(1)}}
+	w.wantNumber("a number", "B")
+	if n := testing.AllocsPerRun(1, func() { w.wantNumber("a number", "B") }); n > 0 {
+		t.Errorf("a second mistake took %v allocations", n)
 	}
 }
 

@@ -81,6 +81,9 @@ var outputs = []struct {
 		[]string{"A [2]int32 // for B", "case 3:", "case -1:", `case A: return "A" case N:`}},
 	{"procedure 0 with a result", `program P { version V { int ZERO(void) = 0; } = 1; version EMPTY {} = 2; } = 1;`,
 		[]string{"Zero(ctx context.Context, call *oncrpc.Call) (int32, error)"}},
+	{"sizes and names", `struct tree { tree *left; tree *right; }; union u switch (int k) { case 1: void; default: string s<>; };
+		program P { version V { void F(void) = 1; } = 1; } = 1;`,
+		[]string{"SizeXDR() int { b, _ := xdr.Append(nil, v)", "case 1: default: n += 4", `Procedure: 0}: "NULL"`}},
 	{"comments", "/* Licence. */\n\n/* About s. */\nstruct s {\n/* above */\nint a; /* beside */\n};\n" +
 		"union u switch (int k) {\ncase 1: void; // why not\n};\n/* End. */",
 		[]string{"// Licence. package p", "// About s. type S struct { // above A int32 // beside }", "// why not", "// End."}},
@@ -120,7 +123,8 @@ func (b *B) SizeXDR() {}
 	dir := t.TempDir()
 	earlier, _ := Go(spec, "p")
 	writeFile(t, dir+"/gen.go", string(earlier))
-	writeFile(t, dir+"/own.go", "package p"+own)
+	writeFile(t, dir+"/own.go", "// Package p is written by hand.\npackage p"+own)
+	writeFile(t, dir+"/own.go.orig", "package p\nfunc (C) SizeXDR() {}")
 	writeFile(t, dir+"/other.go", "package p_test\nfunc (C) SizeXDR() {}")
 	writeFile(t, dir+"/broken.go", "package p\nfunc () x(")
 	writeFile(t, dir+"/empty.go", "")

@@ -117,6 +117,8 @@ var dialect = []struct{ name, src, want string }{
 		`s{program:int version:int} t{s}`},
 	{"namespaces that share names", `enum e { A, B }; namespace n { enum f { Z, A, B }; typedef int e; struct s { e a[A]; ::e b[::B]; int c[f::B]; }; }
 		typedef n::e t[n::A];`, `e{A=0 B=1} f{Z=0 n_A=1 n_B=2} n_e{int} s{a:n_e[1] b:e[1] c:int[2]} t{n_e[1]}`},
+	{"a name from the top", `const A = 1; namespace n { const A = 2; typedef int t[::A]; } namespace m { const B = 3; } const B = 4; typedef int u[::B];`,
+		`A{1} n_A{2} t{int[1]} B{3} _B{4} u{int[4]}`},
 	{"pragmas", "pragma header demo;\nenum e { A = 0 };\npragma big_endian e;\nstruct s { int pragma; };\npragma skip s pragma;", `e{A=0} s{pragma:int}`},
 	{"huge constants", `const A = 0xFFF000000000000000000; const B = A >> 80; typedef opaque t<A>;`, `A{19338090747351197150085120} B{15} t{opaque<>}`},
 	{"repetitions", `const N = 32; typedef unsigned t<N>; const N = 0x20; typedef unsigned int t<N>; enum a { X = 1 }; enum b { X = 1 };
@@ -130,6 +132,7 @@ var dialect = []struct{ name, src, want string }{
 	{"a member without a name", `struct s { union switch (int k) { case 1: int a; } };`, `s{body:s_body} s_body{k:int a:int case 1}`},
 	{"comments in a comment", "/*\n A = 1, /* a */\n\n B = 2  /* b */\n*/\nstruct s { int a; };", `s{a:int}`},
 	{"a comment that only seems to nest", "/*\n see /* below */\nstruct s { int a; }; /* a */\n/*\n*/", `s{a:int}`},
+	{"a comment that goes on from its first line", "/* a /* b */\nconst A = 1; /* c */\n/* d */ /*\n*/ const B = 2;", `A{1} B{2}`},
 	{"a page break", "struct s {\n  int a;\n\nAuthor    Standards Track    [Page 7]\n\f\nRFC 9999    A Title    May 2009\n\n  int b;\n};", `s{a:int b:int}`},
 	{"marked lines", "   /// const A = 1;\n   ///\n   /// %#define B 2\n   /// typedef int t[B];", `A{1} t{int[2]} B{2}`},
 	{"marked lines in prose", "Some prose.\n<CODE BEGINS>\n /// const A = 1;\n<CODE ENDS>\nconst B = prose", `A{1}`},

@@ -19,15 +19,16 @@ func awkward(lanes int) Diagram {
 		d.Lanes = append(d.Lanes, Lane{Name: "network", Network: true})
 	}
 	for len(d.Lanes) < lanes {
-		d.Lanes = append(d.Lanes, Lane{Name: fmt.Sprint("server ", len(d.Lanes))})
+		d.Lanes = append(d.Lanes, Lane{Name: fmt.Sprint("the server ", len(d.Lanes))})
 	}
 	last := d.Lanes[lanes-1].Name
 	d.Steps = []Step{
 		{Kind: Call, From: "client", To: last, Label: `PUT "שלום" "עולם"`, Fault: "new-port, duplicated"},
 		{Kind: Run, From: last, Label: "runs </text><img src=x> \x00\xff"},
-		{Kind: Reply, From: last, To: "client", Label: strings.Repeat("日本語", 20), Fault: "dropped", Stopped: true},
+		{Kind: Reply, From: last, To: "client", Label: strings.Repeat("日本語", 20), Fault: "dropped\x1b", Stopped: true},
 		{Kind: Banner, Label: strings.Repeat("a long  wait ", 9)},
 		{Kind: Good, From: "client", Label: strings.Repeat("x", 90), Harmful: true},
+		{Kind: Note, From: last, Label: "at the picture's edge"},
 	}
 	return d
 }
@@ -37,8 +38,40 @@ func TestAnyTextGivesWellFormedSVG(t *testing.T) {
 		Texts []string `xml:"g>text"`
 	}
 	testenv.Check(t, xml.Unmarshal([]byte(awkward(4).SVG()), &image))
-	if want := `runs </text><img src=x> \x00\xff`; !slices.Contains(image.Texts, want) {
-		t.Errorf("%s is not among %q", want, image.Texts)
+	for _, want := range []string{`runs </text><img src=x> \x00\xff`, `dropped\x1b`, "✗ ", "PUT \"\u200eשלום\"\u200e \"\u200eעולם\"\u200e"} {
+		if !slices.Contains(image.Texts, want) {
+			t.Errorf("%q is not among %q", want, image.Texts)
+		}
+	}
+}
+
+func TestNothingLeavesThePictureOrHidesAnother(t *testing.T) {
+	for _, lanes := range []int{2, 4, 8} {
+		p := awkward(lanes).layOut(narrowWidth)
+		inside := func(what any, left, right int) {
+			if left < 0 || right > p.Width {
+				t.Errorf("%d lanes: %v goes from %d to %d", lanes, what, left, right)
+			}
+		}
+		for _, s := range slices.Concat(p.Headings, p.Shapes) {
+			for _, l := range s.Lines {
+				inside(l.Text, l.X-textWidth(l.Text)/2, l.X+textWidth(l.Text)/2)
+			}
+			if s.Box != nil {
+				inside(s.Lines, s.Box.X-margin, s.Box.X+s.Box.Width+margin-1)
+			}
+			if s.Class == "name" && len(s.Lines) > 1 && lanes < 8 {
+				t.Errorf("%d lanes: a name is split into %v", lanes, s.Lines)
+			}
+		}
+		lost := p.Shapes[2]
+		if lost.Arrow.Head != 0 || lost.Arrow.To == p.x["client"] {
+			t.Errorf("%d lanes: a stopped arrow arrives: %+v", lanes, lost.Arrow)
+		}
+		call := p.Shapes[0]
+		if tag := call.Fault.Box; tag.X < call.Arrow.From && tag.Y < call.Arrow.Y {
+			t.Errorf("%d lanes: the tag %+v hides its arrow %+v", lanes, tag, call.Arrow)
+		}
 	}
 }
 

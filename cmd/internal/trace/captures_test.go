@@ -116,6 +116,53 @@ func TestEchoes(t *testing.T) {
 	expect(t, r, want, "")
 }
 
+// With no IP id, only time tells an echo from a retransmission.
+func TestEchoesWithoutAnID(t *testing.T) {
+	cooked := words(1, 6<<16, 0, 0x86dd)
+	for _, c := range []struct {
+		link   layers.LinkType
+		header []byte
+		after  time.Duration
+		echoes int
+	}{
+		{layers.LinkTypeRaw, nil, echoWithoutID, 1},
+		{layers.LinkTypeRaw, nil, 2 * echoWithoutID, 0},
+		{layers.LinkTypeLinuxSLL, cooked, echoWithoutPlace, 1},
+		{layers.LinkTypeLinuxSLL, cooked, 2 * echoWithoutPlace, 0},
+	} {
+		var first, second scene
+		first.talkBetween(hostA6, server6, callOf(1, ""))
+		second.pause(time.Millisecond + c.after)
+		second.talkBetween(hostA6, server6, callOf(1, ""))
+		second.packets[0][ipv6HeaderSize+6]++ // the checksum, which offload fills in late
+		_, r := lines(t, Options{}, File{"a", bytes.NewReader(first.pcapAs(c.link, c.header))}, File{"b", bytes.NewReader(second.pcapAs(c.link, c.header))})
+		if r.Echoes != c.echoes || r.Retransmissions != 1-c.echoes {
+			t.Errorf("%v, after %v: %d echoes and %d retransmissions", c.link, c.after, r.Echoes, r.Retransmissions)
+		}
+	}
+}
+
+func TestDatagramThatLacksAFragmentCountsOnce(t *testing.T) {
+	call := callOf(1, strings.Repeat("data", 200))
+	var late scene
+	late.fragments(hostA, server, 7, call)
+	late.udp(server, hostA, replyOf(1, ""))
+	late.packets[1], late.packets[2] = late.packets[2], late.packets[1]
+	expect(t, read(t, late.pcap(), Options{}), counts{calls: 1, replies: 1}, "")
+
+	var lost scene
+	for id := range uint16(2) {
+		lost.fragments(hostA, server, id, call)
+		lost.packets = lost.packets[:id+1]
+	}
+	r := read(t, lost.pcap(), Options{})
+	expect(t, r, counts{calls: 2, retransmissions: 1, unanswered: 1}, "missing from 2 IP datagrams")
+	lost.udp(server, hostA, replyOf(1, ""))
+	if list, _ := lines(t, Options{}, File{Reader: bytes.NewReader(lost.pcap())}); list[0].Frame != 1 || list[2].CallFrame != 1 {
+		t.Errorf("the copies are out of order: %v", list)
+	}
+}
+
 func TestIPLengthOfZero(t *testing.T) {
 	for _, size := range []int{100, 1<<16 - 76, 70_000} {
 		for at, r := range map[int]route{2: {from: hostA, to: server}, 4: {from: hostA6, to: server6}} {

@@ -57,11 +57,11 @@ const (
 // message, since a late reply shows that a copy was not lost after all.
 type history struct {
 	events    []event
-	lastOrder int64  // of the latest copy, if that was on TCP
-	settled   answer // the first reply that is no refusal
-	ran       bool   // settled is set
-	ranAgain  bool   // another such reply differs from it
-	cut       bool   // some such reply is cut short
+	lastOrder int64     // of the latest copy, if that was on TCP
+	settled   pastReply // the first reply that is no refusal
+	ran       bool      // settled is set
+	ranAgain  bool      // another such reply differs from it
+	cut       bool      // some such reply is cut short
 	refusals  int32
 	verdict   Verdict
 	listed    *Retry
@@ -116,7 +116,7 @@ func (h *history) addCopy(msg *message, notes *comments) {
 	h.add(event{at: msg.at, redial: redial, replayed: notes.says(msg.comment, oncrpc.Replayed), dropped: notes.says(msg.comment, oncrpc.Dropped)})
 }
 
-func (h *history) addReply(a *answer, notes *comments) {
+func (h *history) addReply(a *pastReply, notes *comments) {
 	h.add(event{at: a.at, isReply: true, outcome: a.outcome, dropped: notes.says(a.comment, oncrpc.Dropped)})
 	if a.outcome == wellknown.Refused {
 		h.refusals++

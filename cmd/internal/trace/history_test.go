@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"encoding/binary"
 	"maps"
 	"net/netip"
 	"slices"
@@ -79,29 +80,31 @@ func TestVerdicts(t *testing.T) {
 		want     Verdict // "" if nothing is retried
 		brief    string
 	}{
-		"a second MKDIR":             {[][]byte{mkdir, ok, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"a copy that was not seen":   {[][]byte{mkdir, ok, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"two runs after a refusal":   {[][]byte{mkdir, later, mkdir, ok, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"a refusal between two runs": {[][]byte{mkdir, ok, mkdir, later, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"a replay":                   {[][]byte{mkdir, ok, mkdir, ok}, Equal, ""},
-		"a refusal, then a replay":   {[][]byte{mkdir, later, mkdir, ok, mkdir, ok}, Refusal, ""},
-		"refused by RPC":             {[][]byte{mkdir, ok, mkdir, encode(&wire.Reply{XID: 1, Status: wire.ProgUnavail})}, Refusal, ""},
-		"a second read":              {[][]byte{getattr, resultOf(1, 0, 1), getattr, resultOf(1, 0, 2)}, Reread, "GETATTR: NFS3_OK, then other results"},
-		"an unknown procedure":       {[][]byte{unknown, ok, unknown, exists}, Unjudged, ""},
-		"only the second reply":      {[][]byte{mkdir, mkdir, exists}, Suspect, ""},
-		"it failed the first time":   {[][]byte{mkdir, exists, mkdir}, OneReply, ""},
-		"no reply":                   {[][]byte{mkdir, mkdir}, Unanswered, ""},
-		"krb5i":                      {[][]byte{gss(2, 1, 20, 1, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 1, 0, 0), gss(2, 2, 20, 2, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 2, 17, 0)}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
-		"krb5p":                      {[][]byte{gss(3, 1, 4, 11), resultOf(1, 4, 12), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Unreadable, "MKDIR: encrypted"},
-		"krb5p after a denial":       {[][]byte{gss(3, 1, 4, 11), encode(&wire.Reply{XID: 1, Denied: true, Status: 1, Auth: 14}), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Refusal, ""},
-		"a slot replays":             {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 3), removed4(2, 9, 0)}, Equal, `COMPOUND PUTROOTFH,REMOVE "a": NFS4_OK`},
-		"a slot runs twice":          {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), removed4(2, 5, 2)}, Harmful, ""},
-		"a session is gone":          {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), resultOf(2, 10052, 0, 1, 53, 10052)}, Refusal, ""},
-		"other slots and numbers":    {[][]byte{remove4(1, 0, 1, 0), remove4(2, 1, 1, 0), remove4(3, 0, 2, 0)}, "", ""},
-		"a clerk is past its number": {[][]byte{clerk(1, 7), resultOf(1, 0, 0, 1, 0), clerk(2, 8), resultOf(2, 12)}, Refusal, `KV_CLERK_WRITE DELETE "k": KV_OK, then KV_STALE`},
-		"an envelope says retry":     {[][]byte{inEnvelope(1, 4), outOfEnvelope(1, envelope.ONCE_RETRY), inEnvelope(2, 4), outOfEnvelope(2, 0, 1)}, Refusal, `KV_DELETE "k": ONCE_RETRY, then KV_NOENT`},
-		"an envelope runs twice":     {[][]byte{inEnvelope(1, 4), outOfEnvelope(1, 0, 0, 0, 1, 0), inEnvelope(2, 4), outOfEnvelope(2, 0, 1)}, Harmful, ""},
-		"an envelope's next number":  {[][]byte{inEnvelope(1, 4), inEnvelope(2, 5)}, "", ""},
+		"a second MKDIR":              {[][]byte{mkdir, ok, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"a copy that was not seen":    {[][]byte{mkdir, ok, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"two runs after a refusal":    {[][]byte{mkdir, later, mkdir, ok, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"a refusal between two runs":  {[][]byte{mkdir, ok, mkdir, later, mkdir, exists}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"a replay":                    {[][]byte{mkdir, ok, mkdir, ok}, Equal, ""},
+		"a refusal, then a replay":    {[][]byte{mkdir, later, mkdir, ok, mkdir, ok}, Refusal, ""},
+		"refused by RPC":              {[][]byte{mkdir, ok, mkdir, encode(&wire.Reply{XID: 1, Status: wire.ProgUnavail})}, Refusal, ""},
+		"SYSTEM_ERR may follow a run": {[][]byte{mkdir, ok, mkdir, encode(&wire.Reply{XID: 1, Status: wire.SystemErr})}, Harmful, ""},
+		"a second read":               {[][]byte{getattr, resultOf(1, 0, 1), getattr, resultOf(1, 0, 2)}, Reread, "GETATTR: NFS3_OK, then other results"},
+		"an unknown procedure":        {[][]byte{unknown, ok, unknown, exists}, Unjudged, ""},
+		"only the second reply":       {[][]byte{mkdir, mkdir, exists}, Suspect, ""},
+		"it failed the first time":    {[][]byte{mkdir, exists, mkdir}, OneReply, ""},
+		"no reply":                    {[][]byte{mkdir, mkdir}, Unanswered, ""},
+		"krb5i":                       {[][]byte{gss(2, 1, 20, 1, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 1, 0, 0), gss(2, 2, 20, 2, 4, 7, 1, 'a'<<24, 0), resultOf(1, 8, 2, 17, 0)}, Harmful, `MKDIR "a": NFS3_OK, then NFS3ERR_EXIST`},
+		"krb5p":                       {[][]byte{gss(3, 1, 4, 11), resultOf(1, 4, 12), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Unreadable, "MKDIR: encrypted"},
+		"krb5p after a denial":        {[][]byte{gss(3, 1, 4, 11), encode(&wire.Reply{XID: 1, Denied: true, Status: 1, Auth: 14}), gss(3, 2, 4, 13), resultOf(1, 4, 14)}, Refusal, ""},
+		"an unknown control of GSS":   {[][]byte{encode(&wire.Call{Program: testProgram, Cred: wire.Auth{Flavor: rpcsecGSS, Body: words(1, 9)}})}, "", ""},
+		"a slot replays":              {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 3), removed4(2, 9, 0)}, Equal, `COMPOUND PUTROOTFH,REMOVE "a": NFS4_OK`},
+		"a slot runs twice":           {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), removed4(2, 5, 2)}, Harmful, ""},
+		"a session is gone":           {[][]byte{remove4(1, 0, 1, 0), removed4(1, 5, 0), remove4(2, 0, 1, 0), resultOf(2, 10052, 0, 1, 53, 10052)}, Refusal, ""},
+		"other slots and numbers":     {[][]byte{remove4(1, 0, 1, 0), remove4(2, 1, 1, 0), remove4(3, 0, 2, 0)}, "", ""},
+		"a clerk is past its number":  {[][]byte{clerk(1, 7), resultOf(1, 0, 0, 1, 0), clerk(2, 8), resultOf(2, 12)}, Refusal, `KV_CLERK_WRITE DELETE "k": KV_OK, then KV_STALE`},
+		"an envelope says retry":      {[][]byte{inEnvelope(1, 4), outOfEnvelope(1, envelope.ONCE_RETRY), inEnvelope(2, 4), outOfEnvelope(2, 0, 1)}, Refusal, `KV_DELETE "k": ONCE_RETRY, then KV_NOENT`},
+		"an envelope runs twice":      {[][]byte{inEnvelope(1, 4), outOfEnvelope(1, 0, 0, 0, 1, 0), inEnvelope(2, 4), outOfEnvelope(2, 0, 1)}, Harmful, ""},
+		"an envelope's next number":   {[][]byte{inEnvelope(1, 4), inEnvelope(2, 5)}, "", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var s scene
@@ -128,6 +131,27 @@ func TestRepliesThatAreCutShortAreNotCalledEqual(t *testing.T) {
 		s.talk(nfs3(1, procedure), resultOf(1, append(padding, 1)...), nfs3(1, procedure), resultOf(1, append(padding, 2)...))
 		if got := read(t, s.pcap(), Options{}).Retried[0].Verdict; got != want {
 			t.Errorf("procedure %d is %s, want %s", procedure, got, want)
+		}
+	}
+}
+
+func TestAHoleIsNoDifference(t *testing.T) {
+	var s scene
+	call, long := nfs3(1, nfsMkdir), resultOf(1, make([]uint32, 200)...)
+	s.talk(call, long, call)
+	s.fragments(server, hostA, 7, long)
+	s.packets = s.packets[:len(s.packets)-1]
+	if r := read(t, s.pcap(), Options{}); r.Differing != 0 || r.Verdicts[Unreadable] != 1 {
+		t.Errorf("%d differ, and the verdicts are %v", r.Differing, counted(r.Verdicts))
+	}
+}
+
+func TestDeclaredEffects(t *testing.T) {
+	var s scene
+	s.talk(callOf(1, ""), resultOf(1, 1), callOf(1, ""), resultOf(1, 2))
+	for want, options := range map[Verdict]Options{Reread: {Reads: []string{"3"}}, Harmful: {Changes: []string{"3"}}} {
+		if got := read(t, s.pcap(), options).Retried[0].Verdict; got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }
@@ -180,6 +204,16 @@ func TestBrokenConnectionIsACause(t *testing.T) {
 	s.pause(time.Second)
 	c.send(callOf(1, ""))
 	expectCauses(t, read(t, s.pcap(), Options{}), ConnectionBroken, Lost)
+}
+
+func TestCommentsSayWhatWasLost(t *testing.T) {
+	var s scene
+	s.talk(callOf(1, ""), callOf(1, ""), replyOf(1, ""), callOf(1, ""))
+	w := blockWriter{binary.LittleEndian}
+	file := slices.Concat(w.section(0), w.iface(),
+		w.commented(0, s.packets[0], "dropped"), w.commented(1e5, s.packets[1], "executed"),
+		w.commented(2e5-1, s.packets[2], "delayed, dropped"), w.commented(2e5, s.packets[3], "replayed"))
+	expectCauses(t, read(t, file, Options{}), CallLost, ReplyLost)
 }
 
 func expectCauses(t *testing.T, r *Report, want ...Cause) {

@@ -36,8 +36,8 @@ type call struct {
 	isWhole bool
 	hidden  bool // by the filter
 	differs bool
-	shared  bool   // something besides its one entry in the window refers to it
-	reply   answer // the first
+	shared  bool      // something besides its one entry in the window refers to it
+	reply   pastReply // the first
 	proc    *procedure
 	path    *path
 	history *history // nil until it is retried
@@ -45,8 +45,8 @@ type call struct {
 	whole   *call    // nil unless it was reissued, or is a reissue
 }
 
-// An answer is what is remembered of a reply.
-type answer struct {
+// A pastReply is what is remembered of a reply.
+type pastReply struct {
 	sighting
 	hash    uint64
 	kept    excerpt
@@ -252,16 +252,16 @@ func (m *matcher) addReply(msg *message, h *wire.Reply, plausible bool) bool {
 		c.replies++
 		c.noteUsual()
 	case c != nil:
-		m.addAnswer(c, msg, h)
+		m.addMatchedReply(c, msg, h)
 	}
 	return true
 }
 
-func (m *matcher) addAnswer(c *call, msg *message, h *wire.Reply) {
+func (m *matcher) addMatchedReply(c *call, msg *message, h *wire.Reply) {
 	r := readResponse(c, h, msg.cut)
 	// The verifier is left out: it may change with each transmission.
 	hash := maphash.Bytes(m.seed, r.Essence) ^ maphash.Comparable(m.seed, [...]uint32{h.Status, h.Low, h.High, h.Auth})
-	a := answer{sighting: msg.sighting, hash: hash, size: int32(len(msg.bytes)), port: msg.to.Port(), cut: msg.cut, outcome: r.Outcome}
+	a := pastReply{sighting: msg.sighting, hash: hash, size: int32(len(msg.bytes)), port: msg.to.Port(), cut: msg.cut, outcome: r.Outcome}
 	m.report.Replies++
 	if r.Outcome != wellknown.Succeeded {
 		c.proc.addFailure(r.failure())
@@ -292,7 +292,7 @@ func (c *call) noteUsual() {
 }
 
 // noteReply adds a reply to c, and reports whether it differs from the first.
-func (m *matcher) noteReply(c *call, msg *message, r *response, a *answer) (differs bool) {
+func (m *matcher) noteReply(c *call, msg *message, r *response, a *pastReply) (differs bool) {
 	if c.replies == 0 {
 		c.reply = *a
 	}
@@ -319,7 +319,7 @@ func (m *matcher) addLatency(c *call, latency time.Duration) {
 }
 
 // differsFrom is false where a hole or a snap length leaves it in doubt.
-func (a *answer) differsFrom(other *answer) bool {
+func (a *pastReply) differsFrom(other *pastReply) bool {
 	if a.size == other.size || !a.cut && !other.cut {
 		return a.hash != other.hash
 	}

@@ -157,6 +157,33 @@ func TestListsAreBoundedAndCountsAreNot(t *testing.T) {
 	}
 }
 
+func TestHarmIsListedWhenTheListIsFull(t *testing.T) {
+	var s scene
+	s.talk(remove4(1, 0, 1, 0), remove4(1, 0, 1, 0))
+	for xid := range uint32(2 * maxListed) {
+		s.talk(nfs3(10+xid, nfsGetattr), resultOf(10+xid, nfsOK, 1), resultOf(10+xid, nfsOK, 2))
+	}
+	s.talk(remove4(2, 0, 1, 0), nfs3(3, nfsMkdir), resultOf(3, nfsOK), resultOf(3, nfsExist))
+	r := read(t, s.pcap(), Options{})
+	if last := r.Retried[len(r.Retried)-1]; len(r.Retried) != 2*maxListed+1 || last.Verdict != Harmful || len(r.Reissued) != 0 || r.Reissues != 1 {
+		t.Errorf("%d retried and %d reissued calls are listed, the last %+v", len(r.Retried), len(r.Reissued), last)
+	}
+}
+
+func TestClientsAndStatusesPastTheLimitShareARow(t *testing.T) {
+	var s scene
+	for i := range maxClients + 7 {
+		s.talkBetween(hostNumber(i), server, nfs3(1, nfsMkdir), resultOf(1, uint32(20000+i)))
+	}
+	r := read(t, s.pcap(), Options{})
+	if len(r.Clients) != maxClients+1 || r.Clients[maxClients].Calls != 7 {
+		t.Errorf("%d rows, the last %+v", len(r.Clients), r.Clients[len(r.Clients)-1])
+	}
+	if failures := r.Procedures[0].Failures; len(failures) != maxStatuses+1 || sum(failures) != r.Replies {
+		t.Errorf("%d statuses count %d of %d replies", len(failures), sum(failures), r.Replies)
+	}
+}
+
 func TestProceduresPastTheLimitShareARow(t *testing.T) {
 	var s scene
 	for n := range uint32(maxProcedures + 7) {

@@ -44,6 +44,11 @@ func (w blockWriter) packet(iface uint32, ticks uint64, data []byte) []byte {
 	return w.block(enhancedPacketBlock, iface, uint32(ticks>>32), uint32(ticks), uint32(len(data)), uint32(len(data)), data)
 }
 
+func (w blockWriter) commented(ticks uint64, data []byte, comment string) []byte {
+	size := uint32(len(data))
+	return w.block(enhancedPacketBlock, uint32(0), uint32(ticks>>32), uint32(ticks), size, size, w.pack(data), uint16(commentOption), uint16(len(comment)), []byte(comment))
+}
+
 func lines(t *testing.T, options Options, files ...File) (list []Line, r *Report) {
 	t.Helper()
 	options.Each = func(l *Line) { list = append(list, *l) }
@@ -94,13 +99,34 @@ func TestDamagedBlocks(t *testing.T) {
 	var s scene
 	s.exchange(hostA, 1, "", "")
 	w := blockWriter{binary.LittleEndian}
-	for warning, tail := range map[string][]byte{
-		"truncated":         w.block(4, make([]byte, 40))[:20],
-		"names interface 3": w.packet(3, 0, nil),
-		"too short":         w.block(enhancedPacketBlock, [5]uint32{3: 100}),
-		"two lengths":       w.pack(uint32(4), uint32(16), uint32(0), uint32(20)),
-		"interfaces":        bytes.Repeat(w.iface(), maxInterfaces),
+	for _, c := range []struct {
+		warning string
+		tail    []byte
+	}{
+		{"truncated", w.block(4, make([]byte, 40))[:20]},
+		{"names interface 3", w.packet(3, 0, nil)},
+		{"too short", w.block(enhancedPacketBlock, [5]uint32{3: 100})},
+		{"too short", w.block(enhancedPacketBlock, uint32(0))},
+		{"too short", w.block(simplePacketBlock)},
+		{"too short", w.block(interfaceBlock, uint32(0))},
+		{"too short", w.block(sectionBlock, uint32(0x1a2b3c4d))},
+		{"version 2", w.block(sectionBlock, uint32(0x1a2b3c4d), uint16(2), uint16(0), int64(-1))},
+		{"before any interface", append(w.section(0), w.block(simplePacketBlock, uint32(0))...)},
+		{"a length of 8", w.pack(uint32(4), uint32(8), uint32(8))},
+		{"two lengths", w.pack(uint32(4), uint32(16), uint32(0), uint32(20))},
+		{"interfaces", bytes.Repeat(w.iface(), maxInterfaces)},
+		{"", w.block(statisticsBlock, [3]uint32{7})}, // of no interface
+		{"", w.block(4, make([]byte, readSize))},
 	} {
-		expect(t, read(t, append(s.pcapng(), tail...), Options{}), counts{calls: 1, replies: 1}, warning)
+		expect(t, read(t, append(s.pcapng(), c.tail...), Options{}), counts{calls: 1, replies: 1}, c.warning)
 	}
+}
+
+// A simple packet states no captured length, so its padding could pass for data.
+func TestSimplePacketEndsAtTheSnapLength(t *testing.T) {
+	var s scene
+	s.talk(callOf(1, "args"))
+	w, size := blockWriter{binary.LittleEndian}, uint32(len(s.packets[0]))
+	file := slices.Concat(w.section(0), w.block(interfaceBlock, uint16(layers.LinkTypeRaw), uint16(0), size-1), w.block(simplePacketBlock, size, s.packets[0][:size-1]))
+	expect(t, read(t, file, Options{}), counts{calls: 1, unanswered: 1}, "a snap length cut 1 frame")
 }

@@ -101,6 +101,15 @@ func TestFilterChangesNoCause(t *testing.T) {
 	}
 }
 
+func TestHiddenCallIsInNoPossibleRetry(t *testing.T) {
+	var s scene
+	s.exchange(hostA, 1, "", "")
+	s.exchange(hostAPort2, 1, "", "")
+	second, err := ParseAddress(hostAPort2.String())
+	testenv.Check(t, err)
+	expect(t, read(t, s.pcap(), Options{Filter: Filter{Clients: []Address{second}}}), counts{calls: 1, replies: 1}, "")
+}
+
 func TestMisfits(t *testing.T) {
 	spec, err := idl.Parse("t.x", []byte(`union mode switch (int kind) { case 1: int level; };
 		program P { version V { bool SET(int, mode) = 3; } = 1; } = 0x20001234;`), idl.Options{})
@@ -117,6 +126,12 @@ func TestMisfits(t *testing.T) {
 		if line := list[len(list)-1].String(); len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], want) || !strings.Contains(line, "do not fit") {
 			t.Errorf("warnings %q and the line %q; want %q", r.Warnings, line, want)
 		}
+	}
+
+	cut := scene{snap: 28 + 44}
+	cut.talk(callOf(1, string(words(0, 1, 2))))
+	if r := read(t, cut.pcap(), Options{Spec: spec}); len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], "snap length") {
+		t.Errorf("of arguments that are only cut short, the warnings are %q", r.Warnings)
 	}
 }
 

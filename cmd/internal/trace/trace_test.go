@@ -145,6 +145,7 @@ func TestRefusals(t *testing.T) {
 		"x":                                  "not a pcap",
 		"some notes\n":                       "not a pcap",
 		string(zipped([]byte("some notes"))): "not a pcap",
+		lz4Magic:                             "lz4cat",
 		"\x1f\x8bno":                         "gzip",
 		string(s.pcap()[:10]):                "header is cut short",
 		string(s.pcapAs(105, nil)):           "link type 105 (802.11) is not supported",

@@ -31,6 +31,17 @@ func TestIndexIsAMap(t *testing.T) {
 	})
 }
 
+func TestWindowForgetsSlots(t *testing.T) {
+	var s scene
+	for seq := range uint32(20) {
+		s.talk(remove4(seq, 0, seq, 0), removed4(seq, 0, nfsOK))
+	}
+	s.talk(remove4(99, 0, 0, 0))
+	if r := read(t, s.pcap(), Options{Window: 4}); r.Reissues != 0 {
+		t.Errorf("the call is taken for a reissue of %+v", r.Reissued[0])
+	}
+}
+
 func TestListedCallsOutliveTheWindow(t *testing.T) {
 	var s scene
 	s.talk(callOf(1, ""))

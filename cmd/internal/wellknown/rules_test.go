@@ -51,6 +51,57 @@ func TestCallsAndReplies(t *testing.T) {
 	}
 }
 
+// One Call reads them all, as in a capture.
+func TestSlotsAndNames(t *testing.T) {
+	sequence, lookup := encode(opSequence, 1, 2, 3, 4, 9, 0, 0, 0), encode(15, 1, 'a'<<24)
+	compound := func(count uint32, operations ...[]byte) []byte {
+		return append(encode(0, 1, count), slices.Concat(operations...)...)
+	}
+	rules := Lookup(nfs, 4, 1)
+	var call Call
+	for _, c := range []struct {
+		name              string
+		args              []byte
+		sequence          uint64
+		operations, names int
+		effect            Effect
+	}{
+		{"a slot", compound(2, sequence, lookup), 9, 2, 1, Reads},
+		{"a SEQUENCE that is not first", compound(2, lookup, sequence), 0, 2, 1, Reads},
+		{"a SEQUENCE that is cut short", compound(1, sequence[:28]), 0, 1, 0, Unknown},
+		{"a name that is cut short", compound(1, lookup[:8]), 0, 1, 0, Unknown},
+		{"a write after many reads", compound(101, slices.Repeat(lookup, 100), encode(28, 1, 'a'<<24)), 0, maxShown, maxShown, Changes},
+	} {
+		rules.ReadCall(c.args, &call)
+		if call.Slot.Sequence != c.sequence || len(call.Operations) != c.operations || len(call.Names) != c.names || call.Effect != c.effect {
+			t.Errorf("%s: got %+v", c.name, call)
+		}
+	}
+}
+
+func TestResultOfSequence(t *testing.T) {
+	const badSession, remove = 10052, 28
+	rules := Lookup(nfs, 4, 1)
+	if got := rules.ReadReply(encode(badSession, 0, 1, opSequence, badSession)); got.Outcome != Refused {
+		t.Errorf("a failed SEQUENCE is %+v", got)
+	}
+	if got := rules.ReadReply(encode(0, 0, 2, opSequence, 0, 1, 2, 3, 4, 9, 0, 0, 0, 0, remove, 0)); !slices.Equal(got.Essence, encode(remove, 0)) {
+		t.Errorf("the essence is %x", got.Essence)
+	}
+}
+
+func TestEnvelopesWithNothingInside(t *testing.T) {
+	if _, _, _, ok := OpenCall(envelope.Proc(envelope.ONCE_OPEN), make([]byte, 40)); ok {
+		t.Error("ONCE_OPEN was opened")
+	}
+	if _, _, _, ok := OpenCall(envelope.Proc(envelope.ONCE_CALL), make([]byte, 36)); ok {
+		t.Error("a call that ends before its arguments was opened")
+	}
+	if _, own, ok := OpenReply(encode(uint32(envelope.ONCE_STALE), 0)); ok || own.Outcome != Refused {
+		t.Errorf("ONCE_STALE is %+v, %v", own, ok)
+	}
+}
+
 func TestEveryProcedureHasAnEffect(t *testing.T) {
 	for k := range rules {
 		for number := range uint32(24) {
