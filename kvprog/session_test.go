@@ -3,6 +3,8 @@ package kvprog_test
 import (
 	"context"
 	"errors"
+	"net"
+	"sync"
 	"testing"
 	"time"
 
@@ -67,6 +69,73 @@ func TestWriteThatGivesUpLearnsWhyThereIsNoSession(t *testing.T) {
 	mustAppend(t, dial(t, kvprog.Dialer{}, "tcp", address), "a")
 	c := dial(t, kvprog.Dialer{}, "tcp", address)
 	eventually(t, "the error names the refusal", func() bool { return errors.Is(putImpatiently(t, c), kvprog.KV_UNAVAILABLE) })
+}
+
+func TestWriteThatIsAlreadyCancelledOpensNoSession(t *testing.T) {
+	r := newRig(t, kvserver.Config{})
+	c := dial(t, kvprog.Dialer{}, "tcp", r.node().address)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := c.Put(ctx, "k", nil)
+	c.Close()
+	if opened := r.sessionCalls(kvprog.KV_SESSION_OPEN); opened != 0 || !errors.Is(err, context.Canceled) {
+		t.Errorf("Put returned %v, and asked for %d sessions", err, opened)
+	}
+}
+
+func TestCloseEndsAWriteThatWaitsForASession(t *testing.T) {
+	r := newRig(t, kvserver.Config{MaxSessions: 1})
+	n := r.node()
+	mustAppend(t, dial(t, kvprog.Dialer{}, "tcp", n.address), "a")
+	for range 8 { // Close may find the opening in a pause or in a call
+		c := dial(t, kvprog.Dialer{}, "tcp", n.address)
+		ended := make(chan error)
+		go func() {
+			_, err := c.Put(t.Context(), "k", nil)
+			ended <- err
+		}()
+		eventually(t, "the opening is refused twice", func() bool { return c.Stats().Retries > 1 })
+		c.Close()
+		if err := <-ended; !errors.Is(err, net.ErrClosed) {
+			t.Fatalf("Put returned %v", err)
+		}
+	}
+}
+
+// loseSessionDuringClose has the next write get KV_BADSESSION while c is closing. The
+// test ends only after Close has given up, which takes a second.
+func loseSessionDuringClose(n *node, c *kvprog.Client) {
+	closed := make(chan struct{})
+	closeClient := sync.OnceFunc(func() {
+		c.Close()
+		close(closed)
+	})
+	n.rig.t.Cleanup(closeClient)
+	n.rig.inject(after(func() {
+		n.silent.Store(true) // keeps Close waiting, and so the connection open
+		go closeClient()
+		for n.rig.sessionCalls(kvprog.KV_SESSION_CLOSE) == 0 {
+			select {
+			case <-closed:
+				return
+			case <-time.After(time.Millisecond):
+			}
+		}
+	}, refuse(kvprog.KV_BADSESSION)))
+}
+
+// Nobody would close that session.
+func TestClosingClientOpensNoSession(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, kvserver.Config{})
+	n := r.node()
+	c := dial(t, kvprog.Dialer{Slots: 1}, "tcp", n.address)
+	abandon(t, r, c, "a", loseCall) // so that the next write begins with KV_OP_NONE
+	loseSessionDuringClose(n, c)
+	_, err := c.Put(patient(t), "k", nil)
+	if opened := r.sessionCalls(kvprog.KV_SESSION_OPEN); opened != 1 || !errors.Is(err, net.ErrClosed) {
+		t.Errorf("Put returned %v, and the client asked for %d sessions", err, opened)
+	}
 }
 
 func TestAStreamKeepsTheTimer(t *testing.T) {
@@ -139,16 +208,11 @@ func TestRefusalThatMayHideARunIsAnUnknownOutcome(t *testing.T) {
 }
 
 func TestBadSessionAfterCloseIsAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, kvserver.Config{})
 	n := r.node()
 	c := dial(t, kvprog.Dialer{}, "tcp", n.address)
-	r.inject(after(func() {
-		n.silent.Store(true) // keeps Close waiting, and so the connection open
-		go c.Close()
-		for r.sessionCalls(kvprog.KV_SESSION_CLOSE) == 0 {
-			time.Sleep(time.Millisecond)
-		}
-	}, refuse(kvprog.KV_BADSESSION)))
+	loseSessionDuringClose(n, c)
 	if _, err := c.Put(patient(t), "k", nil); !errors.Is(err, kvprog.ErrUnknownOutcome) {
 		t.Errorf("Put returned %v", err)
 	}
