@@ -3,12 +3,15 @@ package kvserver
 import (
 	"bytes"
 	"net"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/hapax-rpc/hapax/drc"
 	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
+	"github.com/hapax-rpc/hapax/kvprog/internal/store"
 	"github.com/hapax-rpc/hapax/oncrpc"
 	"github.com/hapax-rpc/hapax/xdr"
 )
@@ -75,6 +78,28 @@ func TestOutcomes(t *testing.T) {
 			t.Errorf("write %d: %q, want %q", seq, got, want)
 		}
 	}
+}
+
+// An empty page with "more" would have the client ask for the same page for ever.
+func TestListOfAKeyThatFitsNoDatagram(t *testing.T) {
+	r := start(t, Config{})
+	r.is(ok, "")(r.KVPut(r.ctx, pair(strings.Repeat("k", kvprog.KV_MAX_KEY), "")))
+	got, err := newResponder(r.server).KVList(r.ctx, &oncrpc.Call{MaxReply: 1000}, kvprog.KVListArgs{})
+	check(err)
+	r.equal("status", got.Status, kvprog.KV_USE_TCP)
+}
+
+// No write's outcome hangs on these calls, so their clients need only try again.
+func TestRepeatableCallsAreNeverUnknown(t *testing.T) {
+	backend := &troubled{Backend: store.NewMemory(0)}
+	backend.format.Store(machine.FORMAT)
+	backend.behind.Store(machine.FORMAT)
+	backend.doubtful.Store(true)
+	r := expose(t, serveFrom(t, backend, nil))
+	r.equal("SESSION_OPEN", must(r.KVSessionOpen(r.ctx, 1)).Status, kvprog.KV_UNAVAILABLE)
+	r.equal("SESSION_RENEW", must(r.KVSessionRenew(r.ctx, kvprog.KVSessionID{})), kvprog.KV_UNAVAILABLE)
+	r.equal("NEXT_ID", must(r.KVNextID(r.ctx)).Status, kvprog.KV_UNAVAILABLE)
+	r.is(kvprog.KV_UNAVAILABLE, "")(r.KVClerkGet(r.ctx, kvprog.KVClerkGetArgs{Key: "k"}))
 }
 
 func TestLeases(t *testing.T) {

@@ -258,6 +258,9 @@ func TestCopySettlesAnUnknownOutcome(t *testing.T) {
 	backend.leaderless.Store(true)
 	firstCall.gets(t, s, oncrpc.ErrDrop)
 	onTCP.gets(t, s, kvprog.KV_UNKNOWN)
+	if got, _ := clerkAppend(s, 1, 1); got.Status != kvprog.KV_UNAVAILABLE {
+		t.Errorf("a clerk, whom a refusal cannot mislead, got %v", got.Status)
+	}
 	backend.leaderless.Store(false)
 
 	firstCall.gets(t, s, 1)
@@ -362,6 +365,34 @@ func TestStoredCacheAgesOnlyUnderALeader(t *testing.T) {
 		time.Sleep(2*longestStep + 2*time.Millisecond)
 		if n := s.counter("drc_stored"); n != 0 {
 			t.Fatalf("two steps after the TTL, %d replies are stored", n)
+		}
+	})
+}
+
+// A watched back end counts how often the server's clocks look at it.
+type watched struct {
+	store.Backend
+	looks atomic.Int32
+}
+
+func (b *watched) Term() uint64 {
+	b.looks.Add(1)
+	return b.Backend.Term()
+}
+
+func TestStoredCacheClockStopsWithTheLastReply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend := &watched{Backend: store.NewMemory(0)}
+		earlier := serveFrom(t, backend, &drc.Config{TTL: time.Second})
+		firstCall.gets(t, earlier, 1)
+		earlier.Close()
+
+		serveFrom(t, backend, nil)
+		time.Sleep(10 * time.Second)
+		backend.looks.Store(0)
+		time.Sleep(time.Minute) // the leases' first tick comes later
+		if n := backend.looks.Load(); n > 0 {
+			t.Errorf("an idle server woke %d times", n)
 		}
 	})
 }

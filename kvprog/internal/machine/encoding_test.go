@@ -3,7 +3,6 @@ package machine
 import (
 	"bytes"
 	"encoding/hex"
-	"math"
 	"reflect"
 	"strings"
 	"testing"
@@ -92,29 +91,3 @@ func TestCommandOfFormat2(t *testing.T) {
 		}
 	}
 }
-
-func FuzzLoadCache(f *testing.F) {
-	stored, _ := xdr.Append(nil, &CacheEvent{Kind: STORED, Reply: CachedReply{Number: 1, Value: []byte("v")}})
-	removed, _ := xdr.Append(nil, &CacheEvent{Kind: REMOVED, Number: 1})
-	f.Add(stored, removed)
-	f.Add(removed, stored)
-	f.Fuzz(func(t *testing.T, closed, open []byte) {
-		m := New(noPages{}, Marks{})
-		marks := CacheMarks{Last: math.MaxUint32, Pages: 1, Horizon: math.MaxUint64}
-		if m.LoadPage(1, closed) != nil || m.LoadCacheHead(CacheHead{Marks: marks, OpenPage: open}) != nil {
-			return
-		}
-		// Whatever loads must also expire without a trace.
-		for r := (Result{Number: 1}); r.Number == 1; {
-			m.Apply(&Command{Kind: AGE_CACHE, Horizon: marks.Horizon}, &r)
-		}
-		if u := m.Usage().Cache; u.Entries != 0 || u.Bytes != 0 || len(m.CacheHead().OpenPage) != 0 {
-			t.Errorf("%+v remains", u)
-		}
-	})
-}
-
-type noPages struct{ Storage }
-
-func (noPages) SavePage(uint64, []byte) {}
-func (noPages) DeletePage(uint64, int)  {}

@@ -227,6 +227,33 @@ func TestLargestCachedReplyIsInABackup(t *testing.T) {
 	}
 }
 
+func TestCachedReplyThatDoesNotFit(t *testing.T) {
+	m := NewMemory(0)
+	value := noise(1, 1000)
+	commit(m, put("k", value))
+	needed := uint64(machine.ReplySize(len(value)))
+	for _, step := range []struct {
+		what           string
+		call           uint64
+		room, maxReply uint32
+		want           reply
+	}{
+		{"a call with too little room", 1, 100, 2000, reply{machine.NoRoom, needed, ""}},
+		{"the same with more", 1, 2000, 2000, reply{kvprog.KV_OK, 2, value}},
+		{"its copy with too little", 1, 100, 2000, reply{machine.NoRoom, needed, ""}},
+		{"its copy on a transport that cannot carry the reply", 1, 100, 100, reply{kvprog.KV_UNKNOWN, 0, ""}},
+		{"a new call on that transport", 2, 100, 100, reply{machine.NoRoom, math.MaxUint64, ""}},
+		{"its copy, though the reply would now fit", 2, 2000, 2000, reply{machine.NoRoom, math.MaxUint64, ""}},
+	} {
+		c := cachedAppend(1, step.call, "k", "")
+		c.Room = step.room
+		c.Call.MaxReply = step.maxReply
+		if got := commit(m, c); got != step.want {
+			t.Errorf("%s got %v, %d and %d bytes", step.what, got.Status, got.Number, len(got.Value))
+		}
+	}
+}
+
 func TestWriteMustNameItsCallWhileRepliesAreCached(t *testing.T) {
 	m := NewMemory(0)
 	commit(m, cachedAppend(1, 1, "k", "x"))

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -137,6 +138,20 @@ func TestLabelledDirectoryNeedsItsCluster(t *testing.T) {
 	if fingerprint(dir) != before {
 		t.Error("the refusal changed the directory")
 	}
+
+	// A restored copy belongs to no cluster, and has no place in a log.
+	d = must(OpenDisk(dir, Options{}))
+	options := Options{FS: vfs.NewMem()}
+	must(Restore(t.Context(), "/copy", options, bytes.NewReader(backupOf(d))))
+	restored := must(OpenDurable("/copy", options))
+	defer restored.Close()
+	if applied := restored.Stats().Applied; applied != 0 {
+		t.Errorf("the copy has applied entry %d", applied)
+	}
+
+	d.DeleteLabel("node")
+	check(errors.Join(d.Flush(false), d.Close()))
+	check(must(OpenDurable(dir, Options{})).Close())
 }
 
 func TestDamageMetLaterStopsTheStore(t *testing.T) {

@@ -30,7 +30,13 @@ func TestRestoreByRootGoesToTheOwner(t *testing.T) {
 			check(os.MkdirAll(c.owned, 0o700))
 			check(os.Chown(c.owned, service, service))
 			check(os.Symlink(c.owned, "hapax"))
+			lost := filepath.Join(c.owned, "lost+found")
+			check(os.Mkdir(lost, 0o700))
 			must(Restore(t.Context(), c.restored, Options{}, bytes.NewReader(sampleBackup())))
+			if owner := must(os.Stat(lost)).Sys().(*syscall.Stat_t); owner.Uid != 0 {
+				t.Errorf("lost+found was given to %d", owner.Uid)
+			}
+			check(os.Remove(lost))
 			check(filepath.WalkDir(c.top, func(path string, e fs.DirEntry, err error) error {
 				if owner := must(e.Info()).Sys().(*syscall.Stat_t); owner.Uid != c.want || owner.Gid != c.want {
 					t.Errorf("%s belongs to %d:%d", path, owner.Uid, owner.Gid)

@@ -57,6 +57,17 @@ func TestDeletedDataFreesItsDisk(t *testing.T) {
 		commit(replies, &machine.Command{Kind: machine.RENEW, Client: machine.ClerkID(i), Ack: 1})
 	}
 
+	stores["cached replies"] = vfs.NewMem()
+	cached := must(OpenDurable("/data", Options{FS: stores["cached replies"]}))
+	defer cached.Close()
+	commit(cached, put("k", noise(0, size)))
+	for i := range uint64(keys) {
+		commit(cached, cachedAppend(1, i, "k", ""))
+	}
+	check(cached.disk.tables.db.Compact(t.Context(), []byte{0}, []byte{0xff}, false))
+	commit(cached, &machine.Command{Kind: machine.AGE_CACHE, Count: 100})
+	commit(cached, &machine.Command{Kind: machine.AGE_CACHE, Horizon: 100})
+
 	deadline := time.Now().Add(time.Minute)
 	for name, fs := range stores {
 		for tableBytes(fs) > keys*size/10 {
