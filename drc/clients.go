@@ -43,8 +43,8 @@ type client struct {
 }
 
 // clientCost is what a client counts for in MaxBytes, with its places in a shard and
-// in the rankings.
-const clientCost = int(unsafe.Sizeof(client{})) + 128
+// in the rankings. A shard's map grows to be mostly empty when clients come and go.
+const clientCost = int(unsafe.Sizeof(client{})) + 192
 
 // client returns the client at an address, which it makes if there is none.
 func (s *shard) client(who address) *client {

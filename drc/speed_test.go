@@ -90,7 +90,7 @@ func TestMaxBytesBoundsTheHeap(t *testing.T) {
 		l := newLoad(cache, c.order, 0, c.clients, c.replySize)
 		before := heapInUse()
 		l.run(150_000)
-		if taken := heapInUse() - before; taken > limit*11/10 || taken < limit*8/10 {
+		if taken := heapInUse() - before; taken > limit*21/20 || taken < limit*8/10 {
 			t.Errorf("%s: %+v in %d bytes of heap", name, cache.Stats(), taken)
 		}
 		runtime.KeepAlive(l)
