@@ -28,7 +28,8 @@ type Config struct {
 	MaxEntries int
 
 	// MaxBytes bounds the memory of the stored replies, their entries and their clients.
-	// A reply that could never fit is not kept, and its copies get SYSTEM_ERR.
+	// It is at least 1 KiB. A reply that could never fit is not kept, and its copies get
+	// SYSTEM_ERR.
 	MaxBytes int
 
 	// TTL is how long a reply is kept after it was stored or last replayed.

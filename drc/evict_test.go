@@ -85,14 +85,43 @@ func TestAnyTTLWorks(t *testing.T) {
 }
 
 func TestTheNewestReplyIsNotEvictedForItself(t *testing.T) {
-	s := newSubject(drc.Config{MaxBytes: 10000})
-	for port, padding := range []int{4000, 7000} {
-		s.padding = padding
-		s.ran(newCall(uint16(port), 7))
+	for earlier := range uint32(2) {
+		s := newSubject(drc.Config{MaxBytes: 10000})
+		for xid := range earlier { // a short reply, whose eviction frees nothing
+			s.ran(newCall(1, xid))
+		}
+		for port, padding := range []int{4000, 7000} {
+			s.padding = padding
+			s.ran(newCall(uint16(port), 7))
+		}
+		if s.ran(newCall(1, 7)) || s.Stats().Entries != 1 {
+			t.Errorf("after %d earlier calls: %+v", earlier, s.Stats())
+		}
 	}
-	if s.ran(newCall(1, 7)) || s.Stats().Entries != 1 {
-		t.Errorf("%+v", s.Stats())
+}
+
+func TestMaxBytesIsAtLeastAKibibyte(t *testing.T) {
+	s := newSubject(drc.Config{MaxBytes: 1})
+	for xid := range uint32(100) {
+		s.ran(newCall(1, xid))
 	}
+	if got := s.Stats(); got.Bytes > 1024 || got.Entries < 4 {
+		t.Errorf("%+v", got)
+	}
+}
+
+// An entry holds only the low bits of its last use, which come round again after 137 s.
+func TestALongSilenceDoesNotMakeAReplyYoungAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSubject(drc.Config{})
+		s.ran(newCall(1, 1))
+		s.ran(newCall(1, 2))
+		time.Sleep(140 * time.Second)
+		s.ran(newCall(1, 3))
+		if !s.ran(newCall(1, 2)) {
+			t.Error("remembered past the TTL")
+		}
+	})
 }
 
 func TestABusyClientCannotPushOutAQuietOne(t *testing.T) {
@@ -140,7 +169,14 @@ func TestAClientThatNeverChangesItsXIDKeepsItsLatestReplies(t *testing.T) {
 		return s.ran(call)
 	}
 	for n := range 100 {
+		s.padding = 0
+		if n == 91 {
+			s.padding = 100_000
+		}
 		ran(n)
+	}
+	if got := s.Stats(); got.Bytes > 10_000 {
+		t.Errorf("a reply that has gone still counts: %+v", got)
 	}
 	if s.Stats().Entries != 8 || ran(99) || ran(92) || !ran(91) {
 		t.Errorf("%+v", s.Stats())

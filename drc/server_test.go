@@ -68,7 +68,7 @@ func TestAHundredCopiesOnAHundredConnectionsRunOnce(t *testing.T) {
 
 // Copies on a stream all wait, so their replies must not all be made at once.
 func TestLargeRepliesToCopiesWaitForTheirClient(t *testing.T) {
-	for _, finished := range []bool{false, true} {
+	for _, c := range []struct{ finished, hangsUp bool }{{false, false}, {true, false}, {false, true}, {true, true}} {
 		synctest.Test(t, func(t *testing.T) {
 			s, gate := newSubject(drc.Config{}), make(chan struct{})
 			s.padding = 1 << 20
@@ -94,7 +94,7 @@ func TestLargeRepliesToCopiesWaitForTheirClient(t *testing.T) {
 			arrive <- struct{}{}
 			synctest.Wait()
 			steps := []chan struct{}{arrive, gate}
-			if finished {
+			if c.finished {
 				slices.Reverse(steps)
 			}
 			for _, step := range steps {
@@ -102,7 +102,15 @@ func TestLargeRepliesToCopiesWaitForTheirClient(t *testing.T) {
 				synctest.Wait()
 			}
 			if held := server.Stats().Buffered; held > 4<<20 {
-				t.Errorf("after the call had finished: %v; the server holds %d MiB", finished, held>>20)
+				t.Errorf("%+v: the server holds %d MiB", c, held>>20)
+			}
+			if c.hangsUp {
+				client.Close()
+				synctest.Wait()
+				if waiting := server.Stats().Calls; waiting != 0 || s.runs.Load() != 1 {
+					t.Errorf("%+v: %d copies still wait, after %d runs", c, waiting, s.runs.Load())
+				}
+				return
 			}
 			_, err := io.CopyN(io.Discard, client, int64(copies*(wire.MarkSize+wire.SuccessSize+4+s.padding)))
 			if stats := s.Stats(); err != nil || s.runs.Load() != 1 || stats.Hits+stats.Waits != copies-1 {
