@@ -40,6 +40,8 @@ func Run(t *testing.T, newSubject func(t *testing.T) Subject) {
 		run  func(*rig)
 	}{
 		{"RecordsComeBack", recordsComeBack},
+		{"IDsAreComparedWhole", idsAreComparedWhole},
+		{"RecordsAreNotModified", recordsAreNotModified},
 		{"WorkCommitsWithTheRecord", workCommitsWithTheRecord},
 		{"UndoKeepsOnlyTheRecord", undoKeepsOnlyTheRecord},
 		{"ErrorCommitsNothing", errorCommitsNothing},
@@ -95,10 +97,36 @@ func recordsComeBack(r *rig) {
 	}
 	r.wantRecord(id(once.KindStockCall, 2), nil)
 	r.wantRecord(id(once.KindSession, 1), nil)
+}
 
-	future := id(255, 1)
-	r.put(future, record("of a kind to come"))
-	r.wantRecord(future, record("of a kind to come"))
+// futureKind stands for the kinds that later releases may add.
+const futureKind once.Kind = 255
+
+func idsAreComparedWhole(r *rig) {
+	a := once.ID{Kind: futureKind}
+	r.put(a, record("of a kind to come"))
+	r.wantRecord(a, record("of a kind to come"))
+	r.wantRecord(once.ID{Kind: futureKind - 128}, nil)
+	for i := range a.Key {
+		other := a
+		other.Key[i] = 0x80
+		r.wantRecord(other, nil)
+	}
+}
+
+// recordsAreNotModified keeps a record that the store was given, and one that it gave.
+func recordsAreNotModified(r *rig) {
+	a := id(once.KindSession, 1)
+	given := record("first")
+	r.put(a, given)
+	taken := r.get(a)
+	r.put(a, record("other"))
+	r.get(a)
+	for _, kept := range []*once.Record{given, taken} {
+		if kept == nil || string(kept.Data) != "first" || !kept.Used.Equal(epoch) {
+			r.t.Errorf("a record that was %q is now %+v", "first", kept)
+		}
+	}
 }
 
 func workCommitsWithTheRecord(r *rig) {
@@ -110,9 +138,9 @@ func workCommitsWithTheRecord(r *rig) {
 
 func undoKeepsOnlyTheRecord(r *rig) {
 	a := id(once.KindSession, 1)
-	for _, data := range []string{"failed", "failed again"} {
-		r.must(r.work(a, once.Change{Record: record(data), Undo: true}, nil))
-		r.wantRecord(a, record(data))
+	for _, next := range []*once.Record{record("failed"), record("failed again"), nil} {
+		r.must(r.work(a, once.Change{Record: next, Undo: true}, nil))
+		r.wantRecord(a, next)
 		r.wantCount(0)
 	}
 }
@@ -155,7 +183,7 @@ func updatesDoNotOverlap(r *rig) {
 	for i := range updates {
 		store := []once.Store{r.Store, r.Twin}[i%2]
 		group.Go(func() {
-			err := store.Update(r.t.Context(), a, func(ctx context.Context, last *once.Record) (once.Change, error) {
+			err := store.Update(r.t.Context(), a, r.atMostOnce(func(ctx context.Context, last *once.Record) (once.Change, error) {
 				if inside.Add(1) > 1 {
 					r.t.Error("two Updates of one ID run at once")
 				}
@@ -166,7 +194,7 @@ func updatesDoNotOverlap(r *rig) {
 					next.Data = append(next.Data, last.Data...)
 				}
 				return once.Change{Record: next, Undo: len(next.Data)%2 == 1}, r.Increment(ctx)
-			})
+			}))
 			if err != nil {
 				r.t.Errorf("Update: %v", err)
 			}
@@ -235,6 +263,11 @@ func usageFollowsEveryChange(r *rig) {
 	r.must(r.Store.Sweep(r.t.Context(), once.KindStockCall, epoch.Add(time.Second)))
 	r.wantUsage(once.KindStockCall, 0, 0)
 	r.wantUsage(once.KindSession, 1, 1)
+
+	r.must(r.work(id(futureKind, 1), once.Change{Record: record("123"), Undo: true}, nil))
+	r.wantUsage(futureKind, 1, 3)
+	r.must(r.Store.Sweep(r.t.Context(), futureKind, epoch.Add(time.Second)))
+	r.wantUsage(futureKind, 0, 0)
 }
 
 // A rig writes through a subject's Store, and reads through its Twin.
@@ -252,12 +285,25 @@ func (r *rig) must(err error) {
 
 // work increments the counter in an Update whose run returns change and failure.
 func (r *rig) work(id once.ID, change once.Change, failure error) error {
-	return r.Store.Update(r.t.Context(), id, func(ctx context.Context, _ *once.Record) (once.Change, error) {
+	return r.Store.Update(r.t.Context(), id, r.atMostOnce(func(ctx context.Context, _ *once.Record) (once.Change, error) {
 		if err := r.Increment(ctx); err != nil {
 			return once.Change{}, err
 		}
 		return change, failure
-	})
+	}))
+}
+
+type runFunc = func(context.Context, *once.Record) (once.Change, error)
+
+// atMostOnce fails the check if the store calls run again, as it might after a conflict.
+func (r *rig) atMostOnce(run runFunc) runFunc {
+	var called atomic.Bool
+	return func(ctx context.Context, last *once.Record) (once.Change, error) {
+		if called.Swap(true) {
+			r.t.Error("one Update called run twice")
+		}
+		return run(ctx, last)
+	}
 }
 
 func (r *rig) put(id once.ID, next *once.Record) {
