@@ -1,6 +1,6 @@
 package sweep
 
-// A copy is early if the copy before it, or the reply to that, is still on its way. A short
+// A copy is early if a copy before it, or the reply to that, is still on its way. A short
 // timer causes early copies, and so does a busy machine: with no cache, they can then double
 // half of the writes at a loss of 0. So every run counts them, and its proxy may discard them.
 
@@ -29,8 +29,8 @@ type earlyFilter struct {
 	longestTrip time.Duration
 
 	mu        sync.Mutex
-	measuring bool                 // calls that begin at other times are not followed
-	underWay  map[callID]time.Time // since when
+	measuring bool // calls that begin at other times are not followed
+	underWay  map[callID]trips
 	early     uint64
 }
 
@@ -39,8 +39,14 @@ type callID struct {
 	xid    uint32
 }
 
+// trips are the copies of a call that were passed on, and whose replies were not lost.
+type trips struct {
+	count  int
+	latest time.Time // when the last one began
+}
+
 func newEarlyFilter(discard bool, longestTrip time.Duration) *earlyFilter {
-	return &earlyFilter{discard: discard, longestTrip: longestTrip, underWay: map[callID]time.Time{}}
+	return &earlyFilter{discard: discard, longestTrip: longestTrip, underWay: map[callID]trips{}}
 }
 
 func (f *earlyFilter) setMeasuring(measuring bool) {
@@ -52,8 +58,7 @@ func (f *earlyFilter) setMeasuring(measuring bool) {
 func (f *earlyFilter) script(m fault.Message) []fault.Fault {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	since, known := f.underWay[callID{m.Client.Addr, m.XID}]
-	if m.Reply || !known || time.Since(since) > f.longestTrip {
+	if m.Reply || f.tripsOf(callID{m.Client.Addr, m.XID}).count == 0 {
 		return nil
 	}
 	f.early++
@@ -68,12 +73,22 @@ func (f *earlyFilter) Observe(x *oncrpc.Exchange) {
 	defer f.mu.Unlock()
 	id := callID{x.Peer.Addr, x.XID}
 	dropped := x.Outcome == "dropped"
+	t := f.tripsOf(id)
 	switch {
 	case x.Call != nil && !dropped && f.measuring:
-		f.underWay[id] = x.Received
-	case x.Call == nil && dropped:
-		delete(f.underWay, id)
+		f.underWay[id] = trips{t.count + 1, x.Received}
+	case x.Call == nil && dropped && t.count > 0:
+		f.underWay[id] = trips{t.count - 1, t.latest}
 	}
+}
+
+// tripsOf returns no trips if even the latest counts as lost.
+func (f *earlyFilter) tripsOf(id callID) trips {
+	t := f.underWay[id]
+	if time.Since(t.latest) > f.longestTrip {
+		return trips{}
+	}
+	return t
 }
 
 func (f *earlyFilter) Closed(oncrpc.Peer) {}

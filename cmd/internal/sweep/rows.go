@@ -26,7 +26,7 @@ type Figures struct {
 	Doubled         int64        `json:"doubled"`         // those that ran more than once
 	Unanswered      int64        `json:"unanswered"`      // those that the client gave up on
 	Retransmissions uint64       `json:"retransmissions"` // less those discarded
-	Early           uint64       `json:"early"`           // copies sent while the last, or its reply, was on its way
+	Early           uint64       `json:"early"`           // copies sent while another, or its reply, was on its way
 	Discarded       uint64       `json:"discarded"`       // those that the proxy kept from the server: all or none
 	Seconds         float64      `json:"seconds"`
 	Goodput         float64      `json:"goodput"` // answered calls a second
