@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"errors"
 	"net"
 	"strings"
 	"testing"
@@ -106,6 +107,62 @@ func TestAnotherWriterAmongRetransmissionsGivesOnlyAnEstimate(t *testing.T) {
 	check(t, err)
 	if !result.Estimated || !strings.Contains(result.String(), "if no other client wrote") {
 		t.Errorf("no write ran twice, but:\n%v", result)
+	}
+}
+
+func TestReadsAreNeverDoubled(t *testing.T) {
+	config := behindRules(t, "reset reply nth=2")
+	config.Mix = Mix{history.Get: 1}
+	other, err := kvprog.NewClient("tcp", config.Addresses...)
+	check(t, err)
+	defer other.Close()
+	setRules := config.Before
+	config.Before = func() {
+		other.Put(context.Background(), "other", nil)
+		setRules()
+	}
+	result, err := Run(t.Context(), config)
+	check(t, err)
+	if result.Doubled == nil || *result.Doubled != 0 {
+		t.Errorf("\n%v", result)
+	}
+}
+
+func TestEvidenceWithAGapGivesNoCount(t *testing.T) {
+	config := behindRules(t)
+	for doubt, spoil := range map[string]func(*witness, *kvprog.Client, *Result){
+		"none at first":   func(w *witness, _ *kvprog.Client, _ *Result) { w.before.err = errors.New("none at first") },
+		"no counters":     func(_ *witness, c *kvprog.Client, _ *Result) { c.Close() },
+		"lost changes":    func(w *witness, _ *kvprog.Client, _ *Result) { w.changes = 100 },
+		"unknown outcome": func(_ *witness, _ *kvprog.Client, r *Result) { r.Unknown = 1 },
+	} {
+		r, result := newRun(config), new(Result)
+		client, err := r.newAsideClient()
+		check(t, err)
+		defer client.Close()
+		_, err = client.Put(t.Context(), "key", nil)
+		check(t, err)
+		r.witness.resent[1] = 100
+		spoil(r.witness, client, result)
+		r.countDoubled(t.Context(), client, result)
+		if result.Doubled != nil || !strings.Contains(result.String(), doubt) {
+			t.Errorf("want %q:\n%v", doubt, result)
+		}
+	}
+}
+
+func TestTheTimerUnderStudyDoesNotSpoilTheCount(t *testing.T) {
+	for rule, aside := range map[string]time.Duration{"reset call first=1": 0, "drop call first=1": 10 * time.Millisecond} {
+		config := behindRules(t, rule)
+		config.After = config.Before // only the count meets the rule
+		config.Before = nil
+		config.Dialer.RPC.Backoff.Tries = 1
+		config.AsideRetransmit = aside
+		result, err := Run(t.Context(), config)
+		check(t, err)
+		if result.Doubled == nil {
+			t.Errorf("%s:\n%v", rule, result)
+		}
 	}
 }
 

@@ -20,7 +20,7 @@ func (r *Result) String() string {
 	fmt.Fprintf(&text, "rate      %s calls/s (%s calls in %.1f s)\n", humanize.Comma(int64(r.Rate+0.5)), humanize.Comma(r.Calls), r.Seconds)
 	l := r.Latency
 	fmt.Fprintf(&text, "latency   p50 %s  p90 %s  p99 %s  p99.9 %s  max %s\n", short(l.P50), short(l.P90), short(l.P99), short(l.P999), short(l.Max))
-	text.WriteString("answers ")
+	text.WriteString("replies ")
 	for _, status := range slices.Sorted(maps.Keys(r.Statuses)) {
 		fmt.Fprintf(&text, "  %s %s", status, humanize.Comma(r.Statuses[status]))
 	}
