@@ -119,3 +119,68 @@ func TestAppendSuccessIsTheGeneralEncoding(t *testing.T) {
 		t.Errorf("got %x, want %x", AppendSuccess(nil, 9), want)
 	}
 }
+
+func TestASkippedRecordKeepsOnlyItsXID(t *testing.T) {
+	long := bytes.Repeat([]byte("xid!...."), 100)
+	for name, first := range map[string][]byte{
+		"one fragment":   AppendRecord(nil, long),
+		"many fragments": AppendRecord(fragment(fragment(nil, long[:8]), long), long),
+	} {
+		for _, piece := range []int{1, 5, 10_000} {
+			s := Splitter{Max: 10}
+			var records []string
+			refusals := 0
+			for data := range slices.Chunk(AppendRecord(first, []byte("the next")), piece) {
+				for len(data) > 0 {
+					record, rest, err := s.Next(data)
+					data = rest
+					if err != nil {
+						refusals++
+						s.Skip()
+					}
+					if record != nil {
+						records = append(records, string(record))
+					}
+					if s.Space(100) != nil || cap(s.Buffered()) > s.Max {
+						t.Fatalf("%s: a skipped record holds %d bytes", name, cap(s.Buffered()))
+					}
+				}
+			}
+			if refusals != 1 || !slices.Equal(records, []string{"xid!", "the next"}) {
+				t.Errorf("%s in pieces of %d: %d refusals, and %q", name, piece, refusals, records)
+			}
+		}
+	}
+}
+
+func TestARecordIsReadIntoTheMemoryThatGrowGives(t *testing.T) {
+	var memory []byte
+	s := Splitter{Max: 1000, Grow: func(old []byte, size int) []byte {
+		memory = append(make([]byte, 0, size), old...)
+		return memory
+	}}
+	for range 2 {
+		s.Next(fragment(nil, make([]byte, 10))[:MarkSize+9])
+		if s.Longest() != s.Max || s.Space(2) != nil {
+			t.Errorf("with more fragments to come, it may come to %d bytes", s.Longest())
+		}
+		s.Next(AppendMark([]byte{0}, 90))
+		space := s.Space(90)
+		if s.Longest() != 100 || len(space) != 90 {
+			t.Fatalf("it may come to %d bytes, and has space for %d more", s.Longest(), len(space))
+		}
+		record, _, _ := s.Next(space)
+		if len(record) != 100 || cap(memory) != 100 || &record[10] != &space[0] || &record[0] != &memory[0] {
+			t.Fatalf("%d bytes, which are not in the %d that Grow gave", len(record), cap(memory))
+		}
+	}
+}
+
+func TestAuthSysKeepsToItsBounds(t *testing.T) {
+	for _, c := range []struct{ machine, gids int }{{MaxMachine, MaxGIDs}, {MaxMachine + 1, 0}, {0, MaxGIDs + 1}} {
+		_, err := AuthSys(0, string(make([]byte, c.machine)), 0, 0, make([]uint32, c.gids))
+		if fits := c.machine <= MaxMachine && c.gids <= MaxGIDs; fits != (err == nil) {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}

@@ -2,18 +2,26 @@ package datagram
 
 import (
 	"bytes"
+	"errors"
 	"net"
+	"runtime"
 	"testing"
 	"time"
 )
 
-func open(t *testing.T) (net.PacketConn, Socket) {
+// A wrapped socket hides its descriptor, and so takes the portable path.
+type wrapped struct{ net.PacketConn }
+
+func open(t *testing.T, wrap bool) (net.PacketConn, Socket) {
 	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { conn.Close() })
 	conn.SetDeadline(time.Now().Add(30 * time.Second))
+	if wrap {
+		conn = wrapped{conn}
+	}
 	socket, err := New(conn, true)
 	if err != nil {
 		t.Fatal(err)
@@ -24,8 +32,13 @@ func open(t *testing.T) (net.PacketConn, Socket) {
 // The batch has a run too long for one segmented send, runs of other sizes, and
 // in its middle a message that cannot be sent.
 func TestABatchArrivesAsItsDatagrams(t *testing.T) {
-	from, sender := open(t)
-	to, receiver := open(t)
+	t.Run("fast", func(t *testing.T) { testBatch(t, false) })
+	t.Run("portable", func(t *testing.T) { testBatch(t, true) })
+}
+
+func testBatch(t *testing.T, wrap bool) {
+	from, sender := open(t, wrap)
+	to, receiver := open(t, wrap)
 	w := sender.NewWriter()
 	var want [][]byte
 	for i := range 100 {
@@ -43,17 +56,58 @@ func TestABatchArrivesAsItsDatagrams(t *testing.T) {
 		t.Errorf("flushing gave %v, then %v", first, second)
 	}
 
-	for r := receiver.NewReader(); len(want) > 0; {
+	r := receiver.NewReader()
+	largest := 0
+	for len(want) > 0 {
 		r.Wait()
 		batch, err := r.Batch()
 		if err != nil {
 			t.Fatal(err)
 		}
+		largest = max(largest, len(batch))
 		for _, m := range batch {
 			if !bytes.Equal(m.Data, want[0]) || m.Peer != AddrPort(from.LocalAddr()) || m.Local != AddrPort(to.LocalAddr()) {
 				t.Fatalf("got %v, want %v", m, want[0])
 			}
 			want = want[1:]
 		}
+	}
+	if receiver.Batched() && largest <= 2 {
+		t.Errorf("the batches did not grow beyond %d", largest)
+	}
+
+	to.Close()
+	r.Wait()
+	if _, err := r.Batch(); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("a closed socket gave %v", err)
+	}
+}
+
+func TestAWriterReusesItsMemory(t *testing.T) {
+	conn, socket := open(t, false)
+	w := socket.NewWriter()
+	m := Message{Data: make([]byte, 60_000), Peer: AddrPort(conn.LocalAddr())}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range 100 {
+		w.Add(m)
+		w.Flush()
+	}
+	runtime.ReadMemStats(&after)
+	if taken := after.TotalAlloc - before.TotalAlloc; taken > 1<<20 {
+		t.Errorf("it took %d bytes", taken)
+	}
+}
+
+func TestAnyConnCarriesDatagrams(t *testing.T) {
+	socket, _ := open(t, false)
+	if PacketConn(socket.(net.Conn)) != socket {
+		t.Error("a UDP socket was wrapped, and so loses its batches")
+	}
+	near, far := net.Pipe()
+	defer near.Close()
+	go PacketConn(far).WriteTo([]byte("call"), nil)
+	if n, _, err := PacketConn(near).ReadFrom(make([]byte, 10)); n != 4 || err != nil {
+		t.Errorf("read %d bytes, %v", n, err)
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 )
 
@@ -62,10 +65,24 @@ func TestABatchGivesEachStreamItsOwnOutcome(t *testing.T) {
 			case closed:
 				ok = r.Err != nil && writes[i-1].Err != nil
 			}
+			if b.ring != nil && r.done == (i == closed) {
+				t.Errorf("round %d, stream %d: the ring made the read: %v", round, i, r.done)
+			}
 			if !ok {
 				t.Errorf("round %d, stream %d: read %q, %v", round, i, r.Buf[:r.N], r.Err)
 			}
 		}
 	}
 	t.Logf("io_uring was used: %v", b.ring != nil)
+
+	for _, batcher := range []*Batcher{&b, new(Batcher)} {
+		batcher.Close()
+		batcher.Read(slices.Repeat([]Transfer{{Stream: readers[silent], Buf: make([]byte, 1)}}, minRing))
+	}
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
+	for _, path := range descriptors {
+		if target, _ := os.Readlink(path); target == "anon_inode:[io_uring]" {
+			t.Error("a ring is open after Close")
+		}
+	}
 }
