@@ -72,6 +72,15 @@ func TestWhatMakesAnotherCall(t *testing.T) {
 	}
 }
 
+// A restarted server numbers its connections from 1 again.
+func TestAUnixConnectionOfAnotherProcessMakesAnotherCall(t *testing.T) {
+	before := Stock(sample(onUnix(1)))
+	process += " restarted"
+	if Stock(sample(onUnix(1))) == before {
+		t.Error("the digests are the same")
+	}
+}
+
 func TestWhatMakesACopy(t *testing.T) {
 	for name, change := range map[string]change{
 		"connection":             func(c *oncrpc.Call) { c.Peer.Conn++ },

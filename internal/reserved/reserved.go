@@ -30,9 +30,8 @@ func portsExcept(text string) []uint16 {
 	for line := range strings.Lines(text) {
 		entry, _, _ := strings.Cut(line, "#")
 		for _, word := range strings.Fields(entry) {
-			if port, err := strconv.Atoi(word); err == nil {
-				listed = append(listed, port)
-			}
+			port, _ := strconv.Atoi(word) // any other word gives a number outside the range
+			listed = append(listed, port)
 		}
 	}
 	var ports []uint16

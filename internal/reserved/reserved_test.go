@@ -17,6 +17,13 @@ func TestListedPortsAreSkipped(t *testing.T) {
 	}
 }
 
+// In a fixed order, every client on a host would try the same taken ports first.
+func TestPortsAreShuffled(t *testing.T) {
+	if slices.Equal(Ports(), Ports()) {
+		t.Error("two lists have one order")
+	}
+}
+
 func FuzzBlacklist(f *testing.F) {
 	f.Add("873 # rsync\n")
 	f.Fuzz(func(t *testing.T, text string) {

@@ -72,3 +72,15 @@ func TestEachObserverLinksOnlyWhatItNeeds(t *testing.T) {
 		}
 	}
 }
+
+func TestNoLoggerMeansTheDefault(t *testing.T) {
+	var text strings.Builder
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&text, nil)))
+	calls := New(nil)
+	calls.Observe(&oncrpc.Exchange{Reply: []byte{}})
+	calls.Close()
+	if !strings.Contains(text.String(), "status=SUCCESS") {
+		t.Errorf("got %q", &text)
+	}
+}

@@ -4,7 +4,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -50,4 +52,40 @@ func TestTwoServersInAProgramsOwnRegistry(t *testing.T) {
 		`hapax_calls_total{outcome="replayed",procedure="GET",server="a",status="NOENT"} 1`,
 		`hapax_call_duration_seconds_count{procedure="GET",server="b"} 1`,
 		`hapax_connections{server="b"} 0`)
+}
+
+func TestADroppedCallIsCountedButNotTimed(t *testing.T) {
+	m := New(new(oncrpc.Server))
+	m.Observe(&oncrpc.Exchange{Err: oncrpc.ErrDrop, Outcome: oncrpc.Dropped})
+	if page := scrape(t, m.Handler(), `hapax_calls_total{outcome="dropped",procedure="other",status="none"} 1`); strings.Contains(page, "hapax_call_duration") {
+		t.Errorf("it has a duration in\n%s", page)
+	}
+}
+
+// stuck is a collector of the program's own, whose Collect waits for its turn.
+type stuck struct {
+	prometheus.Collector
+	turn chan struct{}
+}
+
+func (s stuck) Collect(out chan<- prometheus.Metric) {
+	<-s.turn
+	s.Collector.Collect(out)
+}
+
+func TestThePageHasMoreCollectorsAndFewScrapesAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		own := stuck{gauge("own", "", func() int { return 7 }), make(chan struct{})}
+		h := New(new(oncrpc.Server)).Handler(own)
+		var scrapes sync.WaitGroup
+		for range maxScrapes {
+			scrapes.Go(func() { scrape(t, h, "own 7") })
+		}
+		synctest.Wait()
+		if page := scrape(t, h); !strings.Contains(page, "Limit of concurrent requests") {
+			t.Errorf("one scrape more got\n%s", page)
+		}
+		close(own.turn)
+		scrapes.Wait()
+	})
 }

@@ -2,7 +2,10 @@ package rpcbind
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
+
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 func TestUniversalAddresses(t *testing.T) {
@@ -60,4 +63,18 @@ func FuzzUniversalAddress(f *testing.F) {
 			t.Fatalf("%q is %v, but comes back as %v", text, addr, again)
 		}
 	})
+}
+
+func TestAWildcardOfTheOtherFamilyStays(t *testing.T) {
+	peer := oncrpc.Peer{Local: netip.MustParseAddrPort("127.0.0.1:111")}
+	if got := concrete(Entry{NetID: "tcp6", Address: "::.4.1"}, peer); got != "::.4.1" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAServiceWithAnUnknownNetworkIsRefused(t *testing.T) {
+	s := Service{Versions: []uint32{1}, Addr: netip.MustParseAddrPort("127.0.0.1:1025"), Mode: ModeOff, Networks: []string{"tcp4"}}
+	if _, err := Register(t.Context(), s); err == nil || !strings.Contains(err.Error(), `"tcp4"`) {
+		t.Errorf("got %v", err)
+	}
 }

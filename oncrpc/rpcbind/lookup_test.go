@@ -196,3 +196,41 @@ func TestDumpFallsBackToo(t *testing.T) {
 		t.Errorf("got %v, %v", entries, err)
 	}
 }
+
+func TestRepliesThatLeadNowhereAreErrors(t *testing.T) {
+	port65537 := oncrpc.HandlerFunc(func(_ context.Context, call *oncrpc.Call) error {
+		call.Reply.Uint32(1<<16 + 1)
+		return nil
+	})
+	c := dial(t, "tcp", mockPortmapper(t, failing(oncrpc.ErrProgUnavail), port65537))
+	if addr, err := c.Lookup(t.Context(), program, 1); err == nil {
+		t.Errorf("port 65537 gave %v", addr)
+	}
+	if err := c.Ping(t.Context(), Entry{NetID: "ticots", Address: t.TempDir()}); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("a ping on an unknown transport: %v", err)
+	}
+	remote := Client{host: netip.MustParseAddr("192.0.2.1")}
+	if addr, err := remote.parseAnswer(program, "::.4.1"); err == nil {
+		t.Errorf("a wildcard of the other family gave %v", addr)
+	}
+}
+
+func TestVersion2IsNotAskedForAPortOfIPv6(t *testing.T) {
+	c := dial(t, "tcp", mockPortmapper(t, saying(""), nil))
+	c.host = netip.IPv6Loopback()
+	if addr, err := c.Lookup(t.Context(), program, 1); !errors.Is(err, ErrNotRegistered) {
+		t.Errorf("got %v, %v", addr, err)
+	}
+}
+
+func TestARefusalShowsThatAnAddressCanBeReached(t *testing.T) {
+	addr := serve(t, new(oncrpc.Server))
+	c := dial(t, "udp", addr.String())
+	err := oncrpc.ErrUnanswered
+	for try := 0; try < 30 && errors.Is(err, oncrpc.ErrUnanswered); try++ { // a probe is impatient
+		err = c.probe(t.Context(), addr, oncrpc.Proc{Program: program})
+	}
+	if err != nil {
+		t.Error(err)
+	}
+}

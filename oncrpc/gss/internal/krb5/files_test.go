@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jcmturner/gokrb5/v8/iana/etypeID"
 	"github.com/jcmturner/gokrb5/v8/keytab"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
@@ -60,6 +61,55 @@ func TestAnExpiredTicketIsExplainedUntilKinitRenewsIt(t *testing.T) {
 	write(t, dir+"/cache", string(cacheOf(ticket)))
 	_, err := c.Ticket(t.Context(), "kv@kv.test", nil)
 	testenv.Check(t, err)
+}
+
+func TestWhichTicketACacheGives(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("KRB5_CONFIG", write(t, dir+"/krb5.conf", "[libdefaults]\ndns_lookup_kdc = no"))
+	ticket := newForge(&suites[0]).ticket()
+	ticket.Expires = time.Now().Add(time.Hour)
+	c := must(FromCache(write(t, dir+"/cache", string(cacheOf(ticket)))))
+	expect := func(service string, refused *Ticket, want string) {
+		t.Helper()
+		if _, err := c.Ticket(t.Context(), service, refused); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", service, err, want)
+		}
+	}
+	expect("kv", nil, "write NAME@HOST")
+	expect("nfs@kv.test", nil, "no ticket for nfs/kv.test")
+	expect("kv/kv.test@B.TEST", nil, "no ticket for kv/kv.test")
+	held := must(c.Ticket(t.Context(), "kv@KV.test.", nil))
+
+	ticket.client.realm = "B.TEST"
+	write(t, dir+"/cache", string(cacheOf(ticket)))
+	if again, err := c.Ticket(t.Context(), "kv@KV.test.", nil); again != held {
+		t.Errorf("a ticket that is still good was not kept: %v", err)
+	}
+	expect("kv@KV.test.", held, "now those of alice@B.TEST")
+}
+
+func TestFilesOfNoUseAreExplained(t *testing.T) {
+	dir := t.TempDir()
+	whole := cacheOf(newForge(&suites[0]).ticket())
+	weak := keytab.New()
+	testenv.Check(t, weak.AddEntry("alice", "A.TEST", "password", noon, 1, etypeID.RC4_HMAC))
+	testenv.Check(t, os.Truncate(write(t, dir+"/huge", ""), maxFile+1))
+	asCache := func(path string) error { _, err := readCache(path); return err }
+	asKeytab := func(path string) error { _, err := ReadKeytab(path); return err }
+	for _, c := range []struct {
+		err  error
+		want string
+	}{
+		{asCache(dir + "/absent"), "there is no ticket in"},
+		{asCache(write(t, dir+"/empty", "")), "there is no ticket in"},
+		{asCache(write(t, dir+"/cut", string(whole[:len(whole)-1]))), "cut short"},
+		{asKeytab(write(t, dir+"/weak", string(must(weak.Marshal())))), "without any AES key"},
+		{asKeytab(dir + "/huge"), "over 64 MiB"},
+	} {
+		if c.err == nil || !strings.Contains(c.err.Error(), c.want) {
+			t.Errorf("got %v, want %q", c.err, c.want)
+		}
+	}
 }
 
 const sampleProfile = `# as Fedora and its users write it

@@ -218,6 +218,26 @@ func TestAcceptRefuses(t *testing.T) {
 	}
 }
 
+func TestAcceptRefusesWhatNothingSigns(t *testing.T) {
+	f := newForge(&suites[0])
+	token := must(f.ticket().Offer(noon)).Token
+	message, _ := unframe(tokenRequest, token)
+	var request messages.APReq
+	if err := request.Unmarshal(message); err != nil {
+		t.Fatal(err)
+	}
+	request.EncryptedAuthenticator.EType = etypeID.RC4_HMAC
+	for name, spoilt := range map[string][]byte{
+		"bytes behind the token": append(slices.Clone(token), 0),
+		"another tag":            append([]byte{token[0] + 1}, token[1:]...),
+		"another key type":       frame(tokenRequest, must(request.Marshal())),
+	} {
+		if _, refusal := f.keytab().Accept(spoilt, here, noon); refusal == nil {
+			t.Errorf("%s: accepted", name)
+		}
+	}
+}
+
 func TestFinishRefusesTheReplyToAnotherOffer(t *testing.T) {
 	f := newForge(&suites[0])
 	accepted, _ := f.keytab().Accept(must(f.ticket().Offer(noon)).Token, here, noon)
