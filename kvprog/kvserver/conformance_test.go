@@ -43,7 +43,10 @@ func TestConformance(t *testing.T) {
 			{"client limits", Config{MaxClerks: 1, MaxSessions: 1}, testClientLimits},
 			{"reply limit", Config{MaxReplyBytes: 5}, testReplyLimit},
 		} {
-			t.Run(backend+"/"+c.name, func(t *testing.T) { c.run(start(t, c.config)) })
+			t.Run(backend+"/"+c.name, func(t *testing.T) {
+				t.Parallel() // a store's start is mostly waits for the disk
+				c.run(start(t, c.config))
+			})
 		}
 	}
 }

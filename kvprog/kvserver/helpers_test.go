@@ -3,6 +3,7 @@ package kvserver
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -28,8 +29,14 @@ type peer struct {
 	rpc *oncrpc.Client
 }
 
+// dial returns a peer that never retransmits. Most servers here have no cache, so on a
+// stalled machine a write of version 1 would run twice.
 func dial(t testing.TB, network, address string) peer {
-	c := new(oncrpc.Dialer).NewClient(network, address)
+	return dialWith(t, &oncrpc.Dialer{Retransmit: time.Hour}, network, address)
+}
+
+func dialWith(t testing.TB, dialer *oncrpc.Dialer, network, address string) peer {
+	c := dialer.NewClient(network, address)
 	t.Cleanup(func() { c.Close() })
 	return peer{kvprog.NewKVV1Client(c), kvprog.NewKVV2Client(c), kvprog.NewKVV3Client(c), c}
 }

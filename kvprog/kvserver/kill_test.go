@@ -37,6 +37,7 @@ func serve(t *testing.T, hapax, dir string) (address string, kill func()) {
 // Sixteen writers, clerks and slots, append to four keys. Each takes its
 // unanswered write to the next server.
 func TestKillLoop(t *testing.T) {
+	t.Parallel()
 	const writers, keys, kills = 16, 4, 25
 	hapax, dir := testenv.Hapax(t), t.TempDir()
 	var session kvprog.KVSessionID

@@ -26,7 +26,11 @@ var powerSeeds = flag.Uint64("power-seeds", 30, "how many stores TestPowerLoss t
 // random operation on the disk, during creation and recovery too, and keeps none,
 // some or all of the blocks and names that were not synced. One in five is an
 // I/O error first.
+//
+// A seed fixes only when each cut comes, and how much it keeps. Goroutines and the order
+// of the simulated disk's maps decide the rest, so a failed seed need not fail again.
 func TestPowerLoss(t *testing.T) {
+	t.Parallel()
 	var writes, retried, stockRetried, ids int
 	for seed := range *powerSeeds {
 		r := rand.New(rand.NewPCG(seed, 0))

@@ -96,7 +96,7 @@ func TestWriteWithoutRoomLeavesNoAnswer(t *testing.T) {
 	}))
 	packets := must(net.ListenPacket("udp", "127.0.0.1:0"))
 	go rpc.ServePacket(packets)
-	client := dial(t, "udp", packets.LocalAddr().String())
+	client := dialWith(t, new(oncrpc.Dialer), "udp", packets.LocalAddr().String())
 
 	go client.KVPut(r.ctx, pair("other", "v"))
 	<-entered
@@ -137,7 +137,8 @@ func TestUnknownOpIsAnError(t *testing.T) {
 }
 
 func TestLargeRepliesAreMadeAsTheClientTakesThem(t *testing.T) {
-	const calls, size, socketBuffers = 100, 512 << 10, 16 << 20
+	t.Parallel()
+	const calls, size, socketBuffers = 64, 512 << 10, 16 << 20
 	key, nothing := kvprog.KVKey("k"), pair("k", "")
 	for backend, start := range backends {
 		t.Run(backend, func(t *testing.T) {

@@ -424,6 +424,10 @@ func TestWritesAreRefusedUntilEveryMemberReadsTheCache(t *testing.T) {
 func TestEveryNodeHonoursAndForgetsStoredReplies(t *testing.T) {
 	t.Parallel() // it mostly waits for the cache's clock
 	nodes := startCluster(t, Config{})
+	// A loaded machine may take longer over this than a first write waits.
+	for deadline := time.Now().Add(time.Minute); nodes[0].server.backend.Format() < machine.CACHE_FORMAT && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
 	// Only one follower stores replies. The leader keeps their time all the same.
 	lasting := serveFrom(t, keptOpen{nodes[1].server.backend}, new(drc.Config))
 	brief := serveFrom(t, keptOpen{nodes[1].server.backend}, &drc.Config{TTL: time.Millisecond})
