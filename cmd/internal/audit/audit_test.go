@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -57,6 +58,10 @@ func TestEachFlawShowsInItsOwnCheck(t *testing.T) {
 	sideBySide(t, map[string]flaw{
 		"none":     {&mock{work: 20 * time.Millisecond}, nil, 0},
 		"careless": {&mock{work: 50 * time.Millisecond, careless: true}, map[string]Verdict{checkRunning: Ran}, 1},
+		"no cache": {
+			blurred(func(k *cacheKey, _ *oncrpc.Call) { k.args = rand.Text() }),
+			map[string]Verdict{checkCopy: Ran, checkRunning: Ran, checkReconnect: Ran}, 3,
+		},
 		"by connection": {
 			blurred(func(k *cacheKey, call *oncrpc.Call) { k.conn = call.Conn() }),
 			map[string]Verdict{checkReconnect: Ran}, 1,
@@ -97,6 +102,16 @@ func TestEachFlawShowsInItsOwnCheck(t *testing.T) {
 		expectChecks(t, report, c.checks)
 		if faults := report.Faults(); len(faults) != c.faults {
 			t.Errorf("the faults are %q", faults)
+		}
+		// Neither measure is asked for, but with no cache both are known to be 0.
+		want := Untested
+		if c.checks[checkCopy] == Ran {
+			want = Measured
+		}
+		for _, name := range []string{measureCapacity, measureLifetime} {
+			if got := report.find(name); got.Value != 0 || got.Verdict != want {
+				t.Errorf("found %+v", got)
+			}
 		}
 		if n := c.server.keys(); n != 0 {
 			t.Errorf("%d keys are left", n)

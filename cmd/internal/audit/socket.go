@@ -88,7 +88,7 @@ func (s *socket) connect(ctx context.Context) error {
 	defer cancel()
 	raw, err := s.dial(ctx)
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrNoAnswer, err)
+		return connectError(err)
 	}
 	s.port = netip.MustParseAddrPort(raw.LocalAddr().String()).Port()
 	s.server.reached.Store(new(raw.RemoteAddr().String()))
@@ -97,12 +97,22 @@ func (s *socket) connect(ctx context.Context) error {
 		conn.stream, err = s.server.startTLS(ctx, raw)
 		if err != nil {
 			conn.abort()
-			return fmt.Errorf("%w: %w", ErrNoAnswer, err)
+			return connectError(err)
 		}
 	}
 	s.conn = conn
 	go s.read(conn)
 	return nil
+}
+
+var errNeedsRoot = errors.New("a reserved port needs root or CAP_NET_BIND_SERVICE")
+
+// connectError makes err an ErrNoAnswer, unless it has a cause that waiting will not mend.
+func connectError(err error) error {
+	if err == errNeedsRoot || errors.Is(err, starttls.ErrRefused) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrNoAnswer, err)
 }
 
 func (s *socket) dial(ctx context.Context) (net.Conn, error) {
@@ -112,7 +122,7 @@ func (s *socket) dial(ctx context.Context) (net.Conn, error) {
 	for _, port := range reserved.Ports() {
 		raw, err := s.server.dialFrom(ctx, port)
 		if errors.Is(err, os.ErrPermission) {
-			return nil, fmt.Errorf("a reserved port needs root: %w", err)
+			return nil, errNeedsRoot
 		}
 		if !sockerr.IsPortTaken(err) {
 			return raw, err
