@@ -308,10 +308,34 @@ func TestParseAxis(t *testing.T) {
 	for text, word := range map[string]string{
 		"los=0.1": `"los"`, "loss": "no values", "loss=0,,1": `""`, "loss=1": `"1"`, "loss=NaN": `"NaN"`, "loss=-0.1": `"-0.1"`,
 		"loss=0.1,0.10": `"0.10" twice`, "delay=5": `"5"`, "clients=0": `"0"`, "clients=1.5": `"1.5"`, "backoff=0.5": `"0.5"`,
+		"loss=" + strings.Repeat(",", MaxRuns): "more than 10000 values",
 	} {
 		if _, err := ParseAxis(text); err == nil || !strings.Contains(err.Error(), word) {
 			t.Errorf("%q: got %v, want it to name %s", text, err, word)
 		}
+	}
+}
+
+func TestParseSchemes(t *testing.T) {
+	for words, want := range map[string]string{
+		"all": "[none drc clerk session]", "DRC none": "[drc none]", "all drc": `named "all"`, "drc DRC": "twice", "": "at least one",
+	} {
+		if got := fmt.Sprint(ParseSchemes(strings.Fields(words))); !strings.Contains(got, want) {
+			t.Errorf("%q: got %s, want %s", words, got, want)
+		}
+	}
+}
+
+func TestASweepThatCannotBeMadeIsRefused(t *testing.T) {
+	c := configOf(t, "none drc", 1, "loss=0,0.1")
+	for repeats, want := range map[int]int{MaxRuns / 4: MaxRuns, MaxRuns/4 + 1: 0, math.MaxInt: 0} {
+		c.Repeats = repeats
+		if runs, err := c.Runs(); runs != want || (err == nil) != (want > 0) {
+			t.Errorf("%d repeats: %d runs, %v", repeats, runs, err)
+		}
+	}
+	if _, err := configOf(t, "drc", 1, "loss=0", "burst=1", "loss=0.1").Runs(); !strings.Contains(fmt.Sprint(err), "loss is varied twice") {
+		t.Errorf("got %v", err)
 	}
 }
 
