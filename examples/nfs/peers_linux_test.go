@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hapax-rpc/hapax/internal/guest"
 	"github.com/hapax-rpc/hapax/internal/testenv"
@@ -91,6 +92,24 @@ func TestLibnfsCopiesAFileThroughWhileThreeObserversWatch(t *testing.T) {
 		if !strings.Contains(seen[0], seen[1]) {
 			t.Errorf("no %q in:\n%s", seen[1], seen[0])
 		}
+	}
+}
+
+func TestMkdirSucceedsAfterALostReply(t *testing.T) {
+	proxy, err := fault.Listen("127.0.0.1:0", serve(t, newServer(true, nil)), fault.Config{
+		Rules: fault.MustParseRules("drop reply prog=100003 proc=9 first=1"),
+	})
+	testenv.Check(t, err)
+	defer proxy.Close()
+	dialer := oncrpc.Dialer{Resend: oncrpc.ResendTimer, Retransmit: 10 * time.Millisecond}
+	rpc := dialer.NewClient("tcp", proxy.Addr().String())
+	defer rpc.Close()
+
+	mounted, err := NewMountV3Client(rpc).Mnt(t.Context(), "/")
+	testenv.Check(t, err)
+	made, err := NewNFSV3Client(rpc).Mkdir(t.Context(), MkdirArgs{Place: Place{Dir: mounted.OK.Root, Name: "dir"}})
+	if err != nil || made.Status != NFS3_OK {
+		t.Errorf("got %v, %v", made.Status, err)
 	}
 }
 
