@@ -58,11 +58,38 @@ func TestCommands(t *testing.T) {
 	expect(t, address, "transfer -udp ann bob 30", 0, "entry 2\n")
 	expect(t, address, "transfer ann bob 71", 1, "BANK_NO_FUNDS")
 	expect(t, address, "transfer ann bob -1", 1, "BANK_BAD_AMOUNT")
+	expect(t, address, "deposit ann -1", 1, "BANK_BAD_AMOUNT")
 	expect(t, address, "transfer ann bob", 2, "usage")
+	expect(t, address, "deposit", 2, "usage")
+	testenv.Exits(t, 2, command(t, "bank", "serve", "-listen", "127.0.0.1:0", "-db", filepath.Join(t.TempDir(), "db"), "other.db"))
 	expect(t, address, "balance ann", 0, "70\n")
 	expect(t, address, "balance nobody", 0, "0\n")
 	if status := server.End(syscall.SIGTERM); status != 0 {
 		t.Errorf("the server exits with %d:\n%s", status, server.Output())
+	}
+}
+
+func TestADepositThatIsInterruptedAsItRunsExits3(t *testing.T) {
+	running := make(chan struct{})
+	var server oncrpc.Server
+	guard := once.NewGuard(&server, new(once.MemoryStore), once.Config{})
+	defer guard.Close()
+	guard.Handle(BANK_PROG, BANK_V1, oncrpc.HandlerFunc(func(context.Context, *oncrpc.Call) error {
+		running <- struct{}{}
+		<-running
+		return nil
+	}), BANK_DEPOSIT)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	testenv.Check(t, err)
+	go server.Serve(listener)
+	defer server.Close()
+
+	client := testenv.Start(t, command(t, "bank", "deposit", "-server", listener.Addr().String(), "ann", "1"))
+	<-running
+	status := client.End(syscall.SIGINT)
+	running <- struct{}{}
+	if status != 3 {
+		t.Errorf("the client exits with %d:\n%s", status, client.Output())
 	}
 }
 
