@@ -16,6 +16,7 @@ import (
 	"github.com/hapax-rpc/hapax/cmd/internal/sequence"
 	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/internal/wire"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 func TestEveryViolationHasACure(t *testing.T) {
@@ -34,6 +35,38 @@ func TestACureThatDidNotRunIsNamed(t *testing.T) {
 	runLab(t, Config{Name: "new-port", Scheme: DRC, Out: out})
 	if want := "hapax lab new-port --scheme clerk"; !bytes.Contains(readFile(t, out, ReportFile), []byte(want)) {
 		t.Errorf("the page does not say %q", want)
+	}
+}
+
+func TestCensusAccountsForEveryCopy(t *testing.T) {
+	write := &tally{write: request{client: clientLane, label: "PUT"}}
+	copyThat := func(outcome oncrpc.Outcome, late bool) passage {
+		return passage{Exchange: oncrpc.Exchange{Call: []byte("call"), Outcome: outcome}, late: late, tally: write}
+	}
+	said := takeCensus([]passage{copyThat("dropped", false), copyThat("duplicated", false), copyThat("dropped", true), copyThat("forwarded", true)}, write).String()
+	for _, want := range []string{"4 of the capture's 4 calls", "lost 1 copy", "added 1 copy", "leave out 2 copies"} {
+		if !strings.Contains(said, want) {
+			t.Errorf("no %q in: %s", want, said)
+		}
+	}
+}
+
+func TestAStalledWriteIsDrawnWhenItRan(t *testing.T) {
+	result, err := attempt(t.Context(), Config{}, choice{duplicate.name, duplicate.trials[1]})
+	testenv.Check(t, err)
+	if steps := result.Diagram().Steps; steps[1].Kind != sequence.Run {
+		t.Errorf("the write does not run on arrival: %+v", steps)
+	}
+}
+
+func TestAStormIsDrawnInBrief(t *testing.T) {
+	n := newNetwork(DRC)
+	for _, value := range slices.Repeat([]string{"a", "b"}, 20) {
+		n.diagram.add(step{Step: sequence.Step{Kind: sequence.Call}, about: value}, clientLane)
+	}
+	n.studyInBrief("a")
+	if steps := n.diagram.steps; len(steps) != 4 || steps[1].about != "a" {
+		t.Errorf("want three calls and a banner, got %+v", steps)
 	}
 }
 

@@ -165,6 +165,25 @@ func TestDebianSpecs(t *testing.T) {
 	}
 }
 
+func TestTables(t *testing.T) {
+	const program = "program NFS_PROGRAM { version V { void %s(void) = 1; } = 3; } = 100003;"
+	for text, want := range map[string]string{
+		fmt.Sprintf(program, "NFSPROC3_GETATTR"):                         "local borrowed = {}",
+		fmt.Sprintf(program, "DEBIT"):                                    "local borrowed = {100003}",
+		fmt.Sprintf(program, "F") + "enum e { FIRST = 1, ALIAS = 1 };":   "[1] = \"FIRST\",\n}",
+		fmt.Sprintf(program, "F") + "typedef int kv_id; typedef int id;": `name = "id", field = "id",`,
+		fmt.Sprintf(program, "F") + "typedef int kv_;":                   `name = "kv_", field = "kv_",`,
+		fmt.Sprintf(program, "F") + "typedef string s<>;":                `{kind = "string"}`,
+		fmt.Sprintf(program, "F") + "typedef string s<4>;":               `{kind = "string", max = 4}`,
+	} {
+		spec, err := idl.Parse("kv.x", []byte(text), idl.Options{})
+		testenv.Check(t, err)
+		if code, err := Generate(spec, nil); err != nil || !strings.Contains(string(code), want) {
+			t.Errorf("%s: no %q (%v)", text, want, err)
+		}
+	}
+}
+
 func TestNoProgram(t *testing.T) {
 	spec, _ := idl.Parse("types.x", []byte("typedef int n;"), idl.Options{})
 	if _, err := Generate(spec, nil); err == nil {
