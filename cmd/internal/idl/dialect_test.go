@@ -132,7 +132,6 @@ var dialect = []struct{ name, src, want string }{
 	{"a member without a name", `struct s { union switch (int k) { case 1: int a; } };`, `s{body:s_body} s_body{k:int a:int case 1}`},
 	{"comments in a comment", "/*\n A = 1, /* a */\n\n B = 2  /* b */\n*/\nstruct s { int a; };", `s{a:int}`},
 	{"a comment that only seems to nest", "/*\n see /* below */\nstruct s { int a; }; /* a */\n/*\n*/", `s{a:int}`},
-	{"a comment that goes on from its first line", "/* a /* b */\nconst A = 1; /* c */\n/* d */ /*\n*/ const B = 2;", `A{1} B{2}`},
 	{"a page break", "struct s {\n  int a;\n\nAuthor    Standards Track    [Page 7]\n\f\nRFC 9999    A Title    May 2009\n\n  int b;\n};", `s{a:int b:int}`},
 	{"marked lines", "   /// const A = 1;\n   ///\n   /// %#define B 2\n   /// typedef int t[B];", `A{1} t{int[2]} B{2}`},
 	{"marked lines in prose", "Some prose.\n<CODE BEGINS>\n /// const A = 1;\n<CODE ENDS>\nconst B = prose", `A{1}`},

@@ -30,6 +30,7 @@ var mistakes = []struct{ src, want string }{
 	{"typedef b *a; typedef a b;", "1:12: a contains itself (a > b > a)"},
 	{"const A = B; const B = A;", "1:24: A is defined in terms of itself"},
 	{"const A = 1;\n /* open", "t.x:2:2: this comment is never closed"},
+	{"/* a /* b */\nconst A = 1; /* c */\n*/", "t.x:3:1: expected const"},
 	{"struct s {\n int a;\n", "t.x:1:10: this brace is never closed"},
 	{"struct s {\n int a\n int b;\n};", `t.x:2:7: expected ";" after "a"`},
 	{"struct s { string a; };", "1:19: a needs a size"},
