@@ -6,16 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
-	"go.etcd.io/bbolt"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/pebbledb"
 )
@@ -149,77 +146,43 @@ func (f *Format1) Scan(after uint64, visit func(*raft.Log) error) (err error) {
 	if err != nil || info.Size() == 0 {
 		return errors.New("its log is missing")
 	}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // the file is mapped, and may be cut short
-	defer func() {                                           // a panic is how bbolt and Raft tell of bad data
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("its log cannot be read: %w", err)
+	}
+	defer file.Close()
+	db, err := openBolt(file, info.Size())
+	if err != nil {
+		return err
+	}
+	err = db.eachRecord("conf", func(name, value []byte) error {
+		f.variables[string(name)] = value
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { // a panic is how Raft tells of a bad configuration
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("its log cannot be read: %v", cause)
 		}
 	}()
-	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
-	if err != nil {
-		return fmt.Errorf("its log cannot be read: %w", err)
-	}
-	defer db.Close()
-	if err := checkMetaPages(path, db.Info().PageSize); err != nil {
-		return err
-	}
-	return db.View(func(tx *bbolt.Tx) error {
-		if info.Size() < tx.Size() {
-			return fmt.Errorf("its log was cut short, to %d of %d bytes", info.Size(), tx.Size())
+	return db.eachRecord("logs", func(key, value []byte) error {
+		if len(key) != 8 {
+			return errMalformed
 		}
-		err := eachRecord(tx, "conf", func(name, value []byte) error {
-			f.variables[string(name)] = append([]byte{}, value...)
-			return nil
-		})
-		if err != nil {
+		e := new(raft.Log)
+		index := binary.BigEndian.Uint64(key)
+		handle := new(codec.MsgpackHandle)
+		handle.ErrorIfNoField = true
+		if err := codec.NewDecoderBytes(value, handle).Decode(e); err != nil || e.Index != index {
+			return fmt.Errorf("entry %d of its log cannot be read", index)
+		}
+		if err := checkEntry(e); err != nil || index <= after {
 			return err
 		}
-		return eachRecord(tx, "logs", func(key, value []byte) error {
-			e := new(raft.Log)
-			index := binary.BigEndian.Uint64(key)
-			handle := new(codec.MsgpackHandle)
-			handle.ErrorIfNoField = true
-			if err := codec.NewDecoderBytes(append([]byte{}, value...), handle).Decode(e); err != nil || e.Index != index {
-				return fmt.Errorf("entry %d of its log cannot be read", index)
-			}
-			if err := checkEntry(e); err != nil || index <= after {
-				return err
-			}
-			return visit(e)
-		})
+		return visit(e)
 	})
-}
-
-// eachRecord visits a bucket. bbolt believes a damaged length, and a copy of such a
-// record would take gigabytes.
-func eachRecord(tx *bbolt.Tx, bucket string, visit func(key, value []byte) error) error {
-	return tx.Bucket([]byte(bucket)).ForEach(func(key, value []byte) error {
-		if int64(len(key))+int64(len(value)) > tx.Size() {
-			return errors.New("its log has a record that is longer than the file")
-		}
-		return visit(key, value)
-	})
-}
-
-// checkMetaPages demands both of bbolt's roots. If the newer is damaged, bbolt takes
-// the older without a word, and the last write is gone.
-func checkMetaPages(path string, pageSize int) error {
-	const pageHeader, summed = 16, 56
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	for page := range 2 {
-		meta := make([]byte, summed+8)
-		_, err := file.ReadAt(meta, int64(page*pageSize+pageHeader))
-		hash := fnv.New64a()
-		hash.Write(meta[:summed])
-		if err != nil || hash.Sum64() != binary.NativeEndian.Uint64(meta[summed:]) {
-			return fmt.Errorf("page %d of its log fails its checksum", page)
-		}
-	}
-	return nil
 }
 
 // Migrate writes a log of format 2 beside the old one, which it leaves as it is
