@@ -1,6 +1,7 @@
 package record
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -32,6 +33,17 @@ func TestKeys(t *testing.T) {
 		if string(got) != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestClientAndItsSlotLoad(t *testing.T) {
+	m := machine.New(nil, machine.Marks{})
+	id := machine.ClerkID(7)
+	err := errors.Join(
+		LoadClient(m, ClientKey(nil, id), encode(t, &machine.Client{Slots: 1})),
+		LoadClient(m, SlotKey(nil, id, 0), encode(t, &machine.Slot{Seq: 1, Value: []byte("abc")})))
+	if u := m.Usage(); err != nil || u.Clerks != 1 || u.ReplyBytes != 3 {
+		t.Errorf("got %+v, %v", u, err)
 	}
 }
 
