@@ -38,8 +38,9 @@ type survey struct {
 	lines map[string]bool
 }
 
-// dataFields have users' data, or a repeat of another field's names, inside them.
-var dataFields = []string{"arguments", "result", "rates", "statuses"}
+// dataFields are only noted as present. They hold users' data, or a repeat of another
+// field's names, or a number that may be null.
+var dataFields = []string{"arguments", "result", "rates", "statuses", "capacity", "lifetime_s"}
 
 // dataKeyed are objects whose keys depend on what happened.
 var dataKeyed = []string{".failures", ".reasons"}
