@@ -244,3 +244,15 @@ func TestEveryRetransmissionHasACause(t *testing.T) {
 		t.Errorf("once all are answered, the causes are %v", r.Causes)
 	}
 }
+
+func TestReplyWithAHoleIsNotShownAsTheSecondRun(t *testing.T) {
+	var s scene
+	call, long := nfs3(1, nfsMkdir), resultOf(1, make([]uint32, 200)...)
+	s.talk(call, long, call)
+	s.fragments(server, hostA, 7, long)
+	s.packets = s.packets[:len(s.packets)-1]
+	s.talk(call, resultOf(1, nfsExist))
+	if got := read(t, s.pcap(), Options{}).Retried[0].briefReplies(); got != "NFS3_OK, then NFS3ERR_EXIST" {
+		t.Errorf("the replies are shown as %q", got)
+	}
+}

@@ -35,13 +35,27 @@ func (m *matcher) slotKey(r *request) uint64 {
 // A proxy or NAT passes a call on with its XID, between other ends. Each such leg has a key of
 // its own, so that a reissue joins the first call of the same leg.
 func (m *matcher) findLeg(r *request, on *path, content uint64) (slot uint64, twin, earlier *call) {
-	slot = m.slotKey(r)
-	for range maxLegs {
+	first := m.slotKey(r)
+	var moved uint64 // the first leg that has not carried r's XID: its client may have turned elsewhere
+	for leg := range uint64(maxLegs) {
+		slot = first + leg
 		twin, earlier = m.window.find(content, slot)
-		if earlier == nil || earlier.xid != r.xid || earlier.path.ends == on.ends {
+		if earlier == nil {
+			break
+		}
+		if earlier.path.ends == on.ends {
 			return slot, twin, earlier
 		}
-		slot++
+		if moved == 0 && r.xid != earlier.xid && r.xid != earlier.firstXID {
+			moved = slot
+		}
+	}
+	switch {
+	case moved != 0:
+		twin, earlier = m.window.find(content, moved)
+		return moved, twin, earlier
+	case earlier == nil:
+		return slot, twin, nil
 	}
 	return 0, twin, nil
 }

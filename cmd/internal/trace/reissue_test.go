@@ -74,6 +74,23 @@ func TestEachSideOfAProxyHasItsOwnReissues(t *testing.T) {
 	}
 }
 
+func TestSlowProxyKeepsItsSidesApart(t *testing.T) {
+	var s scene
+	for xid := range uint32(3) {
+		s.talk(remove4(xid, 0, 1, 0))
+	}
+	for xid := range uint32(3) {
+		s.talkBetween(hostA6, server6, remove4(xid, 0, 1, 0))
+	}
+	for _, client := range []netip.AddrPort{hostA, hostA6} {
+		side, err := ParseAddress(client.String())
+		testenv.Check(t, err)
+		if r := read(t, s.pcap(), Options{Filter: Filter{Clients: []Address{side}}}); r.Calls != 3 || r.Reissues != 2 {
+			t.Errorf("from %s: %d calls, %d reissues", client, r.Calls, r.Reissues)
+		}
+	}
+}
+
 func TestRetransmissionBeyondAProxyIsKnownAfterAReissue(t *testing.T) {
 	var s scene
 	s.talk(inEnvelope(1, 4))
