@@ -3,13 +3,19 @@
 package interop
 
 import (
+	"context"
+	"net"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
+	"github.com/hapax-rpc/hapax/kvprog"
+	"github.com/hapax-rpc/hapax/kvprog/kvserver"
+	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
 func pythonCommand(t *testing.T, args ...string) *exec.Cmd {
@@ -40,6 +46,32 @@ func TestThePythonClientWritesOnce(t *testing.T) {
 	expect(t, run(t, "hapax", "get", "k", "--server", server.address), "new")
 	expect(t, python(t, 2, server.address, "put", "", "v"), "status 6")
 	expect(t, python(t, 2, server.address, "frobnicate"), "get KEY")
+}
+
+// A handler that fails may have done its work first, so only another copy can settle the write.
+func TestThePythonClientSendsAgainAfterASystemError(t *testing.T) {
+	t.Parallel()
+	kv, err := kvserver.Open(kvserver.Config{})
+	testenv.Check(t, err)
+	defer kv.Close()
+	var failed atomic.Bool
+	server := new(oncrpc.Server)
+	server.Handle(kvprog.KV_PROG, kvprog.KV_V3, oncrpc.HandlerFunc(func(ctx context.Context, call *oncrpc.Call) error {
+		err := kv.ServeRPC(ctx, call)
+		if call.Proc.Procedure == kvprog.KV_SESSION_WRITE && !failed.Swap(true) {
+			return oncrpc.ErrSystem
+		}
+		return err
+	}))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	testenv.Check(t, err)
+	go server.Serve(listener)
+	defer server.Close()
+
+	python(t, 0, listener.Addr().String(), "append", "k", "x")
+	if got := python(t, 0, listener.Addr().String(), "get", "k"); got != "x\n" || !failed.Load() {
+		t.Errorf("the value is %q", got)
+	}
 }
 
 func TestThePythonClientSaysWhenItCannotKnow(t *testing.T) {

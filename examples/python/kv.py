@@ -21,6 +21,7 @@ GET, WRITE, OPEN, RENEW, CLOSE = 1, 2, 3, 4, 5
 OP_PUT, OP_APPEND = 2, 3
 OK, NOENT, FIRST_REFUSAL, UNAVAILABLE, UNKNOWN = 0, 1, 10, 11, 20
 
+SYSTEM_ERR = 5  # from RFC 5531
 LAST_FRAGMENT = 1 << 31
 MAX_REPLY = 2 << 20
 
@@ -150,6 +151,8 @@ class Client:
         reply = receive(self._socket, mark - LAST_FRAGMENT)
         if reply[:8] != struct.pack(">II", self._xid, 1):
             raise ConnectionError("the reply is to another call")
+        if reply[8:24] == struct.pack(">4I", 0, 0, 0, SYSTEM_ERR):  # so the call may have run
+            raise ConnectionError("the server gave SYSTEM_ERR")
         if reply[8:24] != bytes(16):  # accepted, an empty verifier, SUCCESS
             raise Failed(f"the RPC layer rejected the call: {reply[8:].hex()}")
         return reply[24:]
