@@ -150,6 +150,10 @@ func (s survey) portmapper(addresses ...string) string {
 }
 
 func (s survey) cluster() {
+	killed := os.DirFS(filepath.Join(testenv.Root(s), "testdata", "format1", "cluster", "a"))
+	testenv.Check(s, os.CopyFS(filepath.Join(s.dir, "killed"), killed))
+	s.ask(0, "backup", "--data", "killed", "copy-of-killed")
+
 	a := "a=" + testenv.LastingAddress(s)
 	address, _ := s.serve("--data", "a", "--node", "a", "--cluster", a)
 	s.run(0, "put", "k", "v", "--server", address, "--timeout", "1m")
@@ -180,6 +184,14 @@ func (s survey) tools() {
 	s.ask(1, "check", "lab/new-port-drc.jsonl")
 	s.ask(0, "trace", "--spec", spec, "lab/new-port-drc.pcapng")
 	s.ask(0, "trace", "--spec", spec, filepath.Join(testenv.Root(s), "testdata", "captures", "second-execution.pcapng"))
+
+	// The first has an NFSv4.1 call that was retransmitted and then reissued, and failed.
+	captures := []string{
+		filepath.Join(testenv.Root(s), "internal", "api", "testdata", "reissue.pcapng"),
+		filepath.Join(testenv.Root(s), "cmd", "internal", "trace", "testdata", "kerberos.pcapng"),
+	}
+	s.ask(0, "trace", captures...)
+	s.note("hapax trace --messages", s.run(0, append([]string{"trace", "--messages", "--json"}, captures...)...))
 }
 
 func (s survey) experiments() {
