@@ -111,11 +111,14 @@ func (part *Part) staleness(held register) string {
 // flight. A delete leaves no value, so nothing can prove that it ran twice.
 func (part *Part) disappearance(held register) string {
 	o := part.Misfit
+	if !held.exists || o.Kind == Put || o.Kind == List || part.Repeat != nil {
+		return ""
+	}
 	_, fitsIfMissing := register{}.step(o)
 	deleting := slices.ContainsFunc(part.Ops, func(d *Op) bool {
 		return d.Kind == Delete && d.Call <= o.Return && (d.Return >= o.Call || d.Pending())
 	})
-	if !held.exists || !fitsIfMissing || o.Kind == Put || o.Kind == List || !deleting || part.Repeat != nil {
+	if !fitsIfMissing || !deleting {
 		return ""
 	}
 	return fmt.Sprintf("line %d found the key missing: a write was lost, or a delete that was in flight ran again", o.Line)

@@ -50,15 +50,19 @@ func (r register) step(o *Op) (register, bool) {
 func (r register) write(o *Op) (register, bool) {
 	next, ok := register{exists: true, value: o.Value}, true
 	switch o.Kind {
+	case Put:
 	case Append:
 		next.value = r.value + o.Value
 	case Delete:
-		next, ok = register{}, r.exists
+		next = register{}
+		ok = r.exists
 	case Create:
 		next.verifier = o.Verifier
 		ok = !r.exists
 	case Swap:
 		r, ok = r.at(o.Expect)
+	default:
+		panic("history: " + string(o.Kind) + " is not a write")
 	}
 	next.revision = r.revision
 	return next, ok

@@ -75,6 +75,8 @@ func (c *client) doUntil(ctx context.Context, op history.Op) history.Op {
 		entry, err = c.kv.Create(ctx, op.Key, value, verifier)
 	case history.ID:
 		op.ID, err = c.kv.NextID(ctx)
+	default:
+		panic("lab: no experiment may use " + string(op.Kind))
 	}
 	op.Result = string(entry.Value)
 	op.Revision = entry.Revision

@@ -122,6 +122,8 @@ func (c *caller) perform(ctx context.Context, op *history.Op) (err error) {
 			op.Keys = append(op.Keys, string(key))
 		}
 		op.More = page.More
+	default:
+		return fmt.Errorf("unknown operation %q", op.Kind)
 	}
 	op.Revision = entry.Revision
 	if op.Revision != 0 {
