@@ -23,7 +23,7 @@ const (
 	largePauses = 8
 )
 
-// A request is sent, to one node after another, until it has a final answer.
+// A request is sent, to one node after another, until it has a final outcome.
 type request[R any] struct {
 	call       func(context.Context, *oncrpc.Client) (R, KVStatus, error)
 	large      bool // too large for a datagram
@@ -32,22 +32,22 @@ type request[R any] struct {
 
 // read sends a request that may run any number of times.
 func read[R any](ctx context.Context, r *route, call func(context.Context, *oncrpc.Client) (R, KVStatus, error)) (R, error) {
-	answer := request[R]{call: call}.send(ctx, r)
-	return answer.result, answer.cause()
+	outcome := request[R]{call: call}.send(ctx, r)
+	return outcome.result, outcome.cause()
 }
 
-func (q request[R]) send(ctx context.Context, r *route) answer[R] {
+func (q request[R]) send(ctx context.Context, r *route) outcome[R] {
 	f := flight[R]{request: q, route: r, node: int(r.current.Load())}
 	if len(r.nodes) == 1 {
 		return f.run(ctx)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	f.busy = make([]bool, len(r.nodes))
-	f.answers = make(chan answer[R], len(r.nodes))
+	f.outcomes = make(chan outcome[R], len(r.nodes))
 	final := f.run(ctx)
 	cancel()
 	for slices.Contains(f.busy, true) { // the attempts borrow the caller's value
-		late := <-f.answers
+		late := <-f.outcomes
 		f.busy[late.node] = false
 		final.sends += late.sends
 	}
@@ -57,13 +57,13 @@ func (q request[R]) send(ctx context.Context, r *route) answer[R] {
 // A flight is a request on its way.
 type flight[R any] struct {
 	request[R]
-	route   *route
-	node    int // where the next attempt goes
-	busy    []bool
-	answers chan answer[R]
+	route    *route
+	node     int // where the next attempt goes
+	busy     []bool
+	outcomes chan outcome[R]
 }
 
-func (f *flight[R]) run(ctx context.Context) answer[R] {
+func (f *flight[R]) run(ctx context.Context) outcome[R] {
 	var sends int
 	var silences int // attempts that ran out of tries
 	var wait time.Duration
@@ -83,7 +83,7 @@ func (f *flight[R]) run(ctx context.Context) answer[R] {
 			a.err = withRefusals(a.err, refusals)
 			return a
 		case f.ranOutOfTries(a) && silences < len(f.route.nodes)-1:
-			silences++ // Another node may answer.
+			silences++ // Another node may outcome.
 		case !f.worthRepeating(a):
 			if a.heard() {
 				f.route.prefer(a.node)
@@ -116,21 +116,21 @@ func (f *flight[R]) stretch(wait time.Duration) time.Duration {
 }
 
 // ranOutOfTries reports whether a node stayed silent for all of [oncrpc.Backoff.Tries].
-func (f *flight[R]) ranOutOfTries(a answer[R]) bool {
+func (f *flight[R]) ranOutOfTries(a outcome[R]) bool {
 	return errors.Is(a.err, oncrpc.ErrUnanswered) && !errors.Is(a.err, oncrpc.ErrTooLarge) && f.route.life.Err() == nil
 }
 
-func (f *flight[R]) worthRepeating(a answer[R]) bool {
+func (f *flight[R]) worthRepeating(a outcome[R]) bool {
 	if a.doubtful() {
 		return !f.unnumbered
 	}
 	return a.status == KV_UNAVAILABLE || errors.Is(a.err, oncrpc.ErrNotSent) && f.route.life.Err() == nil
 }
 
-// next makes an attempt and returns the first answer to any. An attempt that
+// next makes an attempt and returns the first outcome of any. An attempt that
 // meets silence stays out while the next node is tried: so a slow node can
 // still answer, and a dead one is waited for only once.
-func (f *flight[R]) next(ctx context.Context) answer[R] {
+func (f *flight[R]) next(ctx context.Context) outcome[R] {
 	if f.busy == nil {
 		return f.attempt(ctx, f.route, 0)
 	}
@@ -140,20 +140,20 @@ func (f *flight[R]) next(ctx context.Context) answer[R] {
 			f.node = (node + 1) % len(f.busy)
 			if !f.busy[node] {
 				f.busy[node] = true
-				q, r, answers := f.request, f.route, f.answers
+				q, r, outcomes := f.request, f.route, f.outcomes
 				go func() {
 					began := time.Now()
 					a := q.attempt(ctx, r, node)
 					if a.err == nil && a.status < KV_USE_TCP {
 						r.noteLatency(time.Since(began))
 					}
-					answers <- a
+					outcomes <- a
 				}()
 				break
 			}
 		}
 		select {
-		case a := <-f.answers:
+		case a := <-f.outcomes:
 			f.busy[a.node] = false
 			return a
 		case <-time.After(f.route.patience()):
@@ -161,13 +161,13 @@ func (f *flight[R]) next(ctx context.Context) answer[R] {
 	}
 }
 
-func (q request[R]) attempt(ctx context.Context, r *route, node int) answer[R] {
+func (q request[R]) attempt(ctx context.Context, r *route, node int) outcome[R] {
 	var sends int
 	result, status, err := q.call(oncrpc.CountSends(ctx, &sends), r.nodes[node].client(q.large))
 	if err != nil {
 		status = KV_OK // a reply that failed to decode may have left one
 	}
-	return answer[R]{result: result, status: status, err: err, node: node, sends: sends}
+	return outcome[R]{result: result, status: status, err: err, node: node, sends: sends}
 }
 
 func longerPause(wait time.Duration) time.Duration {

@@ -15,7 +15,7 @@ type route struct {
 	life     context.Context
 	end      context.CancelFunc
 
-	current   atomic.Int32 // the node that gave the last answer
+	current   atomic.Int32 // the node that gave the last reply
 	reached   atomic.Bool  // whether any node has ever answered
 	slowest   atomic.Pointer[slowCall]
 	retries   atomic.Uint64

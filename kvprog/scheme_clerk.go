@@ -47,14 +47,14 @@ func (c *clerks) write(ctx context.Context, w KVWrite) (KVResult, error) {
 
 func (c *clerks) writeAs(ctx context.Context, s *slot, w KVWrite) (KVResult, error) {
 	args := KVClerkWriteArgs{Clerk: s.next(), Write: w}
-	answer := request[KVResult]{large: w.large(), call: func(ctx context.Context, rpc *oncrpc.Client) (KVResult, KVStatus, error) {
+	outcome := request[KVResult]{large: w.large(), call: func(ctx context.Context, rpc *oncrpc.Client) (KVResult, KVStatus, error) {
 		return withStatus(NewKVV2Client(rpc).KVClerkWrite(ctx, args))
 	}}.send(ctx, c.route)
-	if answer.settled() {
+	if outcome.settled() {
 		s.ack = s.seq
-		s.keepsData = len(answer.result.Entry.Value) > 0
+		s.keepsData = len(outcome.result.Entry.Value) > 0
 	}
-	return answer.result, answer.writeError(ctx)
+	return outcome.result, outcome.writeError(ctx)
 }
 
 // close acks the last replies that are worth a call: those with a value.

@@ -35,8 +35,8 @@ func (x xids) write(ctx context.Context, w KVWrite) (KVResult, error) {
 			return KVResult{}, KV_OK, fmt.Errorf("version 1 has no procedure for the op %v", w.Op)
 		}
 	}
-	answer := request.send(ctx, x.route)
-	return answer.result, answer.writeError(ctx)
+	outcome := request.send(ctx, x.route)
+	return outcome.result, outcome.writeError(ctx)
 }
 
 func (xids) close(context.Context) error { return nil }

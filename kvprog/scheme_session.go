@@ -57,22 +57,22 @@ func (m *sessions) writeOn(ctx context.Context, s *session, slot *slot, w KVWrit
 	}
 
 	began := time.Now()
-	answer := m.send(ctx, s, slot.index, slot.seq+1, w)
-	if answer.sends > 0 {
+	outcome := m.send(ctx, s, slot.index, slot.seq+1, w)
+	if outcome.sends > 0 {
 		slot.seq++
-		slot.abandoned = !answer.settled()
-		slot.keepsData = len(answer.result.Entry.Value) > largeReply
+		slot.abandoned = !outcome.settled()
+		slot.keepsData = len(outcome.result.Entry.Value) > largeReply
 	}
-	if answer.err == nil && !answer.settled() {
+	if outcome.err == nil && !outcome.settled() {
 		m.retire(s)
 		// The network may have doubled even a lone transmission, and the twin
 		// may have run. But then the session lived a whole lease after it, or
 		// until a Close.
-		if answer.status == KV_BADSESSION && answer.sends == 1 && elapsed(began) < s.lease/2 && !m.closing.Load() {
+		if outcome.status == KV_BADSESSION && outcome.sends == 1 && elapsed(began) < s.lease/2 && !m.closing.Load() {
 			return KVResult{}, errSessionGone
 		}
 	}
-	return answer.result, answer.writeError(ctx)
+	return outcome.result, outcome.writeError(ctx)
 }
 
 // freeReplies replaces the large replies of idle slots. A renewed session would
@@ -89,11 +89,11 @@ func (m *sessions) freeReplies(ctx context.Context, s *session) {
 
 // winBack uses up the number of an abandoned write, unless the write has.
 func (m *sessions) winBack(ctx context.Context, s *session, slot *slot) error {
-	answer := m.send(ctx, s, slot.index, slot.seq, KVWrite{Op: KV_OP_NONE})
-	if answer.err != nil {
-		return fmt.Errorf("the write was not sent, as an earlier one is unsettled: %w", answer.err)
+	outcome := m.send(ctx, s, slot.index, slot.seq, KVWrite{Op: KV_OP_NONE})
+	if outcome.err != nil {
+		return fmt.Errorf("the write was not sent, as an earlier one is unsettled: %w", outcome.err)
 	}
-	if !answer.settled() && answer.status != KV_FALSE_RETRY {
+	if !outcome.settled() && outcome.status != KV_FALSE_RETRY {
 		m.retire(s)
 		return errSessionGone
 	}
@@ -101,7 +101,7 @@ func (m *sessions) winBack(ctx context.Context, s *session, slot *slot) error {
 	return nil
 }
 
-func (m *sessions) send(ctx context.Context, s *session, slot uint32, seq uint64, w KVWrite) answer[KVResult] {
+func (m *sessions) send(ctx context.Context, s *session, slot uint32, seq uint64, w KVWrite) outcome[KVResult] {
 	args := KVSlotWriteArgs{Session: s.id, Slot: slot, Seq: seq, Write: w}
 	return request[KVResult]{large: w.large(), call: func(ctx context.Context, rpc *oncrpc.Client) (KVResult, KVStatus, error) {
 		return withStatus(NewKVV3Client(rpc).KVSessionWrite(ctx, args))

@@ -188,7 +188,7 @@ func (s *session) call(ctx context.Context, r *oncrpc.Request) error {
 	}
 	began := time.Now()
 	var reply envelope.OnceCallReply
-	answer := &reply.Answer
+	outcome := &reply.Outcome
 	sent, err := s.exchange(ctx, envelope.ONCE_CALL, &args, &reply)
 	r.XID = sent.xid
 	r.Sends = sent.copies
@@ -202,12 +202,12 @@ func (s *session) call(ctx context.Context, r *oncrpc.Request) error {
 		return unknownOutcome(ctx, err)
 	}
 
-	switch answer.Status {
+	switch outcome.Status {
 	case envelope.ONCE_OK:
-		r.Results = answer.Results
+		r.Results = outcome.Results
 		return nil
 	case envelope.ONCE_FAILED:
-		return answer.Failure.Err()
+		return outcome.Failure.Err()
 	case envelope.ONCE_FULL:
 		return ErrFull
 	case envelope.ONCE_BADSESSION:
@@ -220,8 +220,8 @@ func (s *session) call(ctx context.Context, r *oncrpc.Request) error {
 		}
 		return unknownOutcome(ctx, errNotRun)
 	}
-	s.ended = answer.Status != envelope.ONCE_USE_TCP
-	return unknownOutcome(ctx, fmt.Errorf("the server answered %v", answer.Status))
+	s.ended = outcome.Status != envelope.ONCE_USE_TCP
+	return unknownOutcome(ctx, fmt.Errorf("the server answered %v", outcome.Status))
 }
 
 // freshen opens or renews the session, unless half its lease is left. A call should not

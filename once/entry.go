@@ -14,22 +14,22 @@ const entryFormat = 1
 
 // An entry is the data of a record. That of a stock call has only the reply.
 type entry struct {
-	owner  callid.Digest
-	slot   Slot
-	answer envelope.OnceAnswer
+	owner   callid.Digest
+	slot    Slot
+	outcome envelope.OnceOutcome
 }
 
 // record encodes the entry as one of a kind.
 func (n *entry) record(kind Kind, used time.Time) *Record {
 	var e xdr.Encoder
-	e.Reset(make([]byte, 0, 64+len(n.answer.Results)))
+	e.Reset(make([]byte, 0, 64+len(n.outcome.Results)))
 	e.Uint32(entryFormat)
 	if kind == KindSession {
 		e.FixedOpaque(n.owner[:])
 		e.Uint64(n.slot.Seq)
 		e.Uint64(n.slot.Digest)
 	}
-	n.answer.EncodeXDR(&e)
+	n.outcome.EncodeXDR(&e)
 	return &Record{Used: used, Data: e.Bytes()}
 }
 
@@ -47,7 +47,7 @@ func decodeEntry(kind Kind, r *Record) (entry, error) {
 		n.slot.Seq = d.Uint64()
 		n.slot.Digest = d.Uint64()
 	}
-	n.answer.DecodeXDR(&d)
+	n.outcome.DecodeXDR(&d)
 	if d.Err() != nil {
 		return entry{}, fmt.Errorf("a record is damaged: %w", d.Err())
 	}

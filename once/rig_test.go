@@ -151,12 +151,12 @@ func (s *server) send(ctx context.Context, r *oncrpc.Request) error {
 }
 
 // deliver sends a copy of an envelope with ONCE_CALL, and returns its reply.
-func (s *server) deliver(request oncrpc.Request) envelope.OnceAnswer {
+func (s *server) deliver(request oncrpc.Request) envelope.OnceOutcome {
 	s.store.t.Helper()
 	check(s.store.t, s.send(context.Background(), &request))
-	answer, err := envelope.DecodeAnswer(request.Results)
+	outcome, err := envelope.DecodeOutcome(request.Results)
 	check(s.store.t, err)
-	return answer
+	return outcome
 }
 
 // addOne makes a call in a session, and returns the total in the reply.

@@ -18,25 +18,25 @@ const maxRuns = 3
 var systemError = envelope.Failed(&oncrpc.Error{Status: oncrpc.SystemErr})
 
 // run returns the reply to store for a call that has none. Its only error is ErrDrop.
-func (u *update) run(ctx context.Context, h oncrpc.Handler) (envelope.OnceAnswer, error) {
+func (u *update) run(ctx context.Context, h oncrpc.Handler) (envelope.OnceOutcome, error) {
 	if u.runs == maxRuns {
 		// The record has no reply, so it is now known that those commits failed.
 		u.guard.log.Error("once: a handler's work cannot be committed", "proc", u.call.Proc.String(), "peer", u.call.Peer.String())
 		return systemError, nil
 	}
 	u.runs++
-	answer := u.guard.invoke(ctx, u.call, h)
-	if answer.Status == envelope.ONCE_RETRY {
-		return answer, oncrpc.ErrDrop
+	outcome := u.guard.invoke(ctx, u.call, h)
+	if outcome.Status == envelope.ONCE_RETRY {
+		return outcome, oncrpc.ErrDrop
 	}
-	return answer, nil
+	return outcome, nil
 }
 
 // invoke calls a handler, and returns its results or its error as a reply: ONCE_RETRY
 // for ErrDrop. It leaves call's arguments and reply as they were, ready for another run.
-func (g *Guard) invoke(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler) envelope.OnceAnswer {
+func (g *Guard) invoke(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler) envelope.OnceOutcome {
 	if !call.Detach() {
-		return envelope.OnceAnswer{Status: envelope.ONCE_RETRY}
+		return envelope.OnceOutcome{Status: envelope.ONCE_RETRY}
 	}
 	args := call.Args
 	start := call.Reply.Len()
@@ -52,7 +52,7 @@ func (g *Guard) invoke(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler)
 	if err == nil {
 		results := call.Reply.Bytes()[start:]
 		if len(results) <= call.MaxReply {
-			return envelope.OnceAnswer{Status: envelope.ONCE_OK, Results: bytes.Clone(results)}
+			return envelope.OnceOutcome{Status: envelope.ONCE_OK, Results: bytes.Clone(results)}
 		}
 		err = fmt.Errorf("its results take %d bytes, and the transport carries %d", len(results), call.MaxReply)
 	}
@@ -60,7 +60,7 @@ func (g *Guard) invoke(ctx context.Context, call *oncrpc.Call, h oncrpc.Handler)
 		return envelope.Failed(refusal)
 	}
 	if errors.Is(err, oncrpc.ErrDrop) {
-		return envelope.OnceAnswer{Status: envelope.ONCE_RETRY}
+		return envelope.OnceOutcome{Status: envelope.ONCE_RETRY}
 	}
 	g.log.Error("once: handler failed", "proc", call.Proc.String(), "peer", call.Peer.String(), "error", err)
 	return systemError

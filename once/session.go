@@ -99,63 +99,63 @@ func (s sessionServer) OnceCall(ctx context.Context, call *oncrpc.Call, args env
 		call.MaxReply += replyOverhead
 	}()
 
-	var answer envelope.OnceAnswer
+	var outcome envelope.OnceOutcome
 	if h, guarded := s.route(call.Proc); guarded {
-		answer = s.callOnce(ctx, call, &args, h)
+		outcome = s.callOnce(ctx, call, &args, h)
 	} else {
-		answer = s.invoke(ctx, call, h)
+		outcome = s.invoke(ctx, call, h)
 	}
-	if len(answer.Results) > call.MaxReply {
-		answer = envelope.OnceAnswer{Status: envelope.ONCE_USE_TCP}
+	if len(outcome.Results) > call.MaxReply {
+		outcome = envelope.OnceOutcome{Status: envelope.ONCE_USE_TCP}
 	}
-	switch answer.Status {
+	switch outcome.Status {
 	case envelope.ONCE_OK:
-		call.ObserveAs(call.Proc, answer.Results, nil)
+		call.ObserveAs(call.Proc, outcome.Results, nil)
 	case envelope.ONCE_FAILED:
-		call.ObserveAs(call.Proc, nil, answer.Failure.Err())
+		call.ObserveAs(call.Proc, nil, outcome.Failure.Err())
 	default:
-		noteRefusal(call, answer.Status)
+		noteRefusal(call, outcome.Status)
 	}
-	return envelope.OnceCallReply{Answer: answer}, nil
+	return envelope.OnceCallReply{Outcome: outcome}, nil
 }
 
 // callOnce runs a numbered call, unless its session shows that it is not new.
-func (s sessionServer) callOnce(ctx context.Context, call *oncrpc.Call, args *envelope.OnceCallArgs, h oncrpc.Handler) envelope.OnceAnswer {
+func (s sessionServer) callOnce(ctx context.Context, call *oncrpc.Call, args *envelope.OnceCallArgs, h oncrpc.Handler) envelope.OnceOutcome {
 	content := callid.Content(call.Proc, args.Args)
 	slot := Slot{Seq: args.Seq, Digest: binary.BigEndian.Uint64(content[:])}
 
-	var answer envelope.OnceAnswer
+	var outcome envelope.OnceOutcome
 	status := s.inSession(ctx, call, args.Session, func(ctx context.Context, u *update, last *Record, session entry) (Change, error) {
 		// Gaps are allowed, so the call after an abandoned one shuts it out.
 		switch verdict := session.slot.Judge(slot.Seq, slot.Digest, NumberingRising); verdict {
 		case VerdictRun:
 		case VerdictReplay:
-			answer = session.answer
+			outcome = session.outcome
 			u.replayed = true
 			return u.renew(last)
 		default:
-			answer = envelope.OnceAnswer{Status: refusals[verdict]}
+			outcome = envelope.OnceOutcome{Status: refusals[verdict]}
 			return Change{}, errUnchanged
 		}
 
 		if u.reserve(last) {
 			var err error
-			answer, err = u.run(ctx, h)
+			outcome, err = u.run(ctx, h)
 			if err != nil {
 				return Change{}, err
 			}
 		} else {
 			// This is stored like any reply, or a late copy could run once the store has shrunk.
 			s.log.Warn("once: the store is at MaxBytes; refusing calls")
-			answer = envelope.OnceAnswer{Status: envelope.ONCE_FULL}
+			outcome = envelope.OnceOutcome{Status: envelope.ONCE_FULL}
 		}
-		next := entry{owner: session.owner, slot: slot, answer: answer}
-		return Change{Record: next.record(KindSession, u.stamp(last)), Undo: answer.Status != envelope.ONCE_OK}, nil
+		next := entry{owner: session.owner, slot: slot, outcome: outcome}
+		return Change{Record: next.record(KindSession, u.stamp(last)), Undo: outcome.Status != envelope.ONCE_OK}, nil
 	})
 	if status != envelope.ONCE_OK {
-		return envelope.OnceAnswer{Status: status}
+		return envelope.OnceOutcome{Status: status}
 	}
-	return answer
+	return outcome
 }
 
 // inSession updates a session by step, if the session exists and is the caller's.

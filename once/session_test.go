@@ -15,10 +15,10 @@ import (
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
-func wantStatus(t *testing.T, answer envelope.OnceAnswer, want envelope.OnceStatus) {
+func wantStatus(t *testing.T, outcome envelope.OnceOutcome, want envelope.OnceStatus) {
 	t.Helper()
-	if answer.Status != want {
-		t.Errorf("the answer is %v, want %v", answer.Status, want)
+	if outcome.Status != want {
+		t.Errorf("the answer is %v, want %v", outcome.Status, want)
 	}
 }
 
@@ -391,9 +391,9 @@ func TestResultsMustFitTheEnvelope(t *testing.T) {
 	narrow := newCall(1, kept.Proc, kept.Args)
 	narrow.MaxReply = 500
 	check(t, s.guard.Envelope().ServeRPC(t.Context(), narrow))
-	answer, err := envelope.DecodeAnswer(narrow.Reply.Bytes())
+	outcome, err := envelope.DecodeOutcome(narrow.Reply.Bytes())
 	check(t, err)
-	wantStatus(t, answer, envelope.ONCE_USE_TCP)
+	wantStatus(t, outcome, envelope.ONCE_USE_TCP)
 }
 
 func TestCallsAndCopiesRenewTheLease(t *testing.T) {

@@ -21,7 +21,7 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 	// Stock clients do not send a call again on a connection that stands.
 	u.persistent = call.Peer.Transport != oncrpc.UDP
 
-	var answer envelope.OnceAnswer
+	var outcome envelope.OnceOutcome
 	looked := time.Now() // a record that was written since then lasts a TTL
 	err := u.do(ctx, func(ctx context.Context, last *Record) (Change, error) {
 		if last != nil {
@@ -29,7 +29,7 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 			if err != nil {
 				return Change{}, err
 			}
-			answer = stored.answer
+			outcome = stored.outcome
 			u.replayed = true
 			return u.renew(last)
 		}
@@ -41,25 +41,25 @@ func (g *Guard) serveStock(ctx context.Context, call *oncrpc.Call, h oncrpc.Hand
 			return Change{}, errAtLimit
 		}
 		var err error
-		answer, err = u.run(ctx, h)
+		outcome, err = u.run(ctx, h)
 		if err != nil {
 			return Change{}, err
 		}
-		next := entry{answer: answer}
-		return Change{Record: next.record(KindStockCall, time.Now()), Undo: answer.Status != envelope.ONCE_OK}, nil
+		next := entry{outcome: outcome}
+		return Change{Record: next.record(KindStockCall, time.Now()), Undo: outcome.Status != envelope.ONCE_OK}, nil
 	})
 
 	switch {
 	case err != nil:
 		return oncrpc.ErrDrop
-	case answer.Status == envelope.ONCE_FAILED:
-		return answer.Failure.Err()
-	case answer.Status != envelope.ONCE_OK || len(answer.Results) > call.MaxReply:
+	case outcome.Status == envelope.ONCE_FAILED:
+		return outcome.Failure.Err()
+	case outcome.Status != envelope.ONCE_OK || len(outcome.Results) > call.MaxReply:
 		// A server with other settings stored it. SYSTEM_ERR would deny that the call ran.
-		g.log.Warn("once: a stored reply cannot be sent", "peer", call.Peer.String(), "bytes", len(answer.Results))
+		g.log.Warn("once: a stored reply cannot be sent", "peer", call.Peer.String(), "bytes", len(outcome.Results))
 		return oncrpc.ErrDrop
 	}
-	call.Reply.Reset(append(call.Reply.Bytes(), answer.Results...))
+	call.Reply.Reset(append(call.Reply.Bytes(), outcome.Results...))
 	return nil
 }
 

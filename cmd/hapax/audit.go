@@ -232,9 +232,9 @@ func (a *auditing) verdict(report *audit.Report, address string, err error) erro
 		err = advice
 	case errors.Is(err, audit.ErrIndistinct):
 		return fmt.Errorf("%w; name a call that changes something, with %s where a fresh name goes", err, audit.Placeholder)
-	case errors.Is(err, audit.ErrNoAnswer) && report.Began:
+	case errors.Is(err, audit.ErrNoReply) && report.Began:
 		err = fmt.Errorf("%s stopped answering (%w); the findings until then stand", address, err)
-	case errors.Is(err, audit.ErrNoAnswer):
+	case errors.Is(err, audit.ErrNoReply):
 		err = fmt.Errorf("%s: %w; check --server and --udp, or raise --timeout", address, err)
 	case errors.Is(err, oncrpc.ErrAuthTooWeak), errors.Is(err, fs.ErrPermission):
 		err = fmt.Errorf("%s: %w; it may want --reserved-port, --auth-sys, --uid, --sec or --tls-ca", address, err)

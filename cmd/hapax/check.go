@@ -69,7 +69,7 @@ Exit status: 0 linearizable; 1 not; 2 a bad file; 3 undecided.`,
 		case report.Verdict == history.NotLinearizable:
 			return exitWith(exitNo, nil)
 		case report.Verdict == history.Undecided:
-			return exitWith(exitUnknown, errors.New("the search ran out of time or room: raise --timeout, or record revisions, distinct values and fewer calls at once to a key"))
+			return exitWith(exitUnknown, errors.New("the search ran out of time or reached its limits: raise --timeout, or record revisions, distinct values and fewer calls at once to a key"))
 		}
 		return nil
 	}

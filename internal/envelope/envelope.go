@@ -45,11 +45,11 @@ func DecodeCall(args []byte) (OnceCallArgs, error) {
 	return call, err
 }
 
-// DecodeAnswer decodes the results of ONCE_CALL. The inner results are a view of results.
-func DecodeAnswer(results []byte) (OnceAnswer, error) {
+// DecodeOutcome decodes the results of ONCE_CALL. The inner results are a view of results.
+func DecodeOutcome(results []byte) (OnceOutcome, error) {
 	var reply OnceCallReply
 	err := Decode(results, &reply)
-	return reply.Answer, err
+	return reply.Outcome, err
 }
 
 // Decode decodes any arguments or results, whose opaques become views of encoded.
@@ -66,10 +66,10 @@ func (c *OnceCallArgs) Inner() oncrpc.Proc {
 	return oncrpc.Proc{Program: c.Prog, Version: c.Vers, Procedure: c.Proc}
 }
 
-// Failed returns the answer which says that the inner call got err.
-func Failed(err *oncrpc.Error) OnceAnswer {
+// Failed returns the outcome which says that the inner call got err.
+func Failed(err *oncrpc.Error) OnceOutcome {
 	failure := OnceError{Stat: uint32(err.Status), Low: err.Low, High: err.High, Auth: uint32(err.Auth)}
-	return OnceAnswer{Status: ONCE_FAILED, Failure: failure}
+	return OnceOutcome{Status: ONCE_FAILED, Failure: failure}
 }
 
 // Err returns e as the error that the inner call got.

@@ -19,7 +19,7 @@ typedef opaque once_session_id[16];
 typedef unsigned int once_check;
 
 enum once_status {
-	/* These settle a call, and every copy of it gets the same answer. */
+	/* These settle a call, and every copy of it gets the same outcome. */
 	ONCE_OK          = 0,
 	ONCE_FAILED      = 1,  /* the inner call failed, and its work was rolled back */
 	ONCE_FULL        = 2,  /* the server is at a limit, and nothing ran */
@@ -30,7 +30,7 @@ enum once_status {
 	ONCE_STALE       = 18, /* the session has taken a higher number */
 	ONCE_MISORDERED  = 19, /* the number is 0 */
 	ONCE_FALSE_RETRY = 20, /* another call has taken this number */
-	ONCE_USE_TCP     = 21  /* the stored answer does not fit this transport */
+	ONCE_USE_TCP     = 21  /* the stored outcome does not fit this transport */
 };
 
 struct once_open_args {
@@ -61,7 +61,7 @@ struct once_lease_reply {
 
 struct once_close_reply {
 	once_status status;
-	once_check  check;
+	once_check   check;
 };
 
 struct once_call_args {
@@ -82,7 +82,7 @@ struct once_error {
 	unsigned int auth; /* an auth_stat, after AUTH_ERROR */
 };
 
-union once_answer switch (once_status status) {
+union once_outcome switch (once_status status) {
 case ONCE_OK:
 	opaque results<>;
 case ONCE_FAILED:
@@ -92,8 +92,8 @@ default:
 };
 
 struct once_call_reply {
-	once_answer answer;
-	once_check  check;
+	once_outcome outcome;
+	once_check   check;
 };
 
 program ONCE_PROG {

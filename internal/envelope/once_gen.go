@@ -65,7 +65,7 @@ type OnceStatus int32
 
 // The values of OnceStatus.
 const (
-	// These settle a call, and every copy of it gets the same answer.
+	// These settle a call, and every copy of it gets the same outcome.
 	ONCE_OK     OnceStatus = 0
 	ONCE_FAILED OnceStatus = 1 // the inner call failed, and its work was rolled back
 	ONCE_FULL   OnceStatus = 2 // the server is at a limit, and nothing ran
@@ -76,7 +76,7 @@ const (
 	ONCE_STALE       OnceStatus = 18 // the session has taken a higher number
 	ONCE_MISORDERED  OnceStatus = 19 // the number is 0
 	ONCE_FALSE_RETRY OnceStatus = 20 // another call has taken this number
-	ONCE_USE_TCP     OnceStatus = 21 // the stored answer does not fit this transport
+	ONCE_USE_TCP     OnceStatus = 21 // the stored outcome does not fit this transport
 )
 
 // String returns the name of v in the protocol.
@@ -340,16 +340,16 @@ func (v *OnceError) SizeXDR() int {
 	return 16
 }
 
-// OnceAnswer is the union once_answer.
+// OnceOutcome is the union once_outcome.
 // Only the field that Status selects is encoded.
-type OnceAnswer struct {
+type OnceOutcome struct {
 	Status  OnceStatus
 	Results []byte    // for ONCE_OK
 	Failure OnceError // for ONCE_FAILED
 }
 
 // EncodeXDR implements [xdr.Marshaler].
-func (v *OnceAnswer) EncodeXDR(e *xdr.Encoder) {
+func (v *OnceOutcome) EncodeXDR(e *xdr.Encoder) {
 	v.Status.EncodeXDR(e)
 	switch v.Status {
 	case ONCE_OK:
@@ -360,8 +360,8 @@ func (v *OnceAnswer) EncodeXDR(e *xdr.Encoder) {
 }
 
 // DecodeXDR implements [xdr.Unmarshaler].
-func (v *OnceAnswer) DecodeXDR(d *xdr.Decoder) {
-	*v = OnceAnswer{}
+func (v *OnceOutcome) DecodeXDR(d *xdr.Decoder) {
+	*v = OnceOutcome{}
 	v.Status.DecodeXDR(d)
 	switch v.Status {
 	case ONCE_OK:
@@ -372,7 +372,7 @@ func (v *OnceAnswer) DecodeXDR(d *xdr.Decoder) {
 }
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
-func (v *OnceAnswer) SizeXDR() int {
+func (v *OnceOutcome) SizeXDR() int {
 	n := 4
 	switch v.Status {
 	case ONCE_OK:
@@ -386,26 +386,26 @@ func (v *OnceAnswer) SizeXDR() int {
 
 // OnceCallReply is the struct once_call_reply.
 type OnceCallReply struct {
-	Answer OnceAnswer
-	Check  OnceCheck
+	Outcome OnceOutcome
+	Check   OnceCheck
 }
 
 // EncodeXDR implements [xdr.Marshaler].
 func (v *OnceCallReply) EncodeXDR(e *xdr.Encoder) {
-	v.Answer.EncodeXDR(e)
+	v.Outcome.EncodeXDR(e)
 	v.Check.EncodeXDR(e)
 }
 
 // DecodeXDR implements [xdr.Unmarshaler].
 func (v *OnceCallReply) DecodeXDR(d *xdr.Decoder) {
-	v.Answer.DecodeXDR(d)
+	v.Outcome.DecodeXDR(d)
 	v.Check.DecodeXDR(d)
 }
 
 // SizeXDR returns the number of bytes that EncodeXDR writes, if it succeeds.
 func (v *OnceCallReply) SizeXDR() int {
 	n := 4
-	n += v.Answer.SizeXDR()
+	n += v.Outcome.SizeXDR()
 	return n
 }
 

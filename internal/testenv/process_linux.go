@@ -122,7 +122,7 @@ func Rpcbind(t testing.TB) {
 	t.Helper()
 	MustBeIsolated(t)
 	Check(t, os.MkdirAll("/run/rpcbind", 0o755))
-	Start(t, Command(t, "rpcbind", "-f")).Until("an answer", func() bool {
+	Start(t, Command(t, "rpcbind", "-f")).Until("a reply", func() bool {
 		return Command(t, "rpcinfo", "-t", "127.0.0.1", "100000", "4").Run() == nil
 	})
 }

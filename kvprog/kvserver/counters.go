@@ -60,7 +60,7 @@ func (s *Server) Counters() []Counter {
 		gauge("drc_stored", kept.Cache.Entries, "Entries of the cache that are kept with the data."),
 		gauge("drc_bytes", uint64(cache.Bytes), "Bytes that the cache holds."),
 		gauge("drc_window_ms", uint64(cache.Window.Milliseconds()), "How late a version 1 retry may safely come, in milliseconds."),
-		gauge("drc_min_window_ms", uint64(cache.MinWindow.Milliseconds()), "The smallest such window of the last 5 minutes, in milliseconds."),
+		gauge("drc_min_window_ms", uint64(cache.MinWindow.Milliseconds()), "The smallest such window of the last five to six minutes, in milliseconds."),
 	}
 	if s.config.Node == "" {
 		return counters

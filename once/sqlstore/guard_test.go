@@ -81,7 +81,7 @@ func format1(t *testing.T, d database) {
 	envelope.Seal(args)
 	inSession := oncrpc.Request{Proc: envelope.Proc(envelope.ONCE_CALL), Args: args}
 	must(t, client.Do(ctx, &inSession))
-	answer, err := envelope.DecodeAnswer(inSession.Results)
+	answer, err := envelope.DecodeOutcome(inSession.Results)
 	must(t, err)
 
 	if string(stock.Results) != "\x00\x00\x00\x29" || string(answer.Results) != "\x00\x00\x00\x2a" {

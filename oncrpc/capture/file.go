@@ -69,7 +69,7 @@ func (f *file) write(events []event) (n int, err error) {
 	return n, f.flush()
 }
 
-// fits reports whether e leaves room for what finish has to write.
+// fits reports whether e leaves space for what finish has to write.
 func (f *file) fits(e *event) bool {
 	segments := len(e.message)/maxSegment + 1
 	packets := 2*segments + handshakePackets + (len(f.conns)+1)*farewellPackets + 1

@@ -49,7 +49,7 @@ func (f *flow) dial(connect func() (net.Conn, error)) *link {
 		return nil
 	}
 	if !f.isStream() {
-		makeRoom(conn)
+		growReadBuffer(conn)
 	}
 	return &link{Conn: conn, stream: f.isStream()}
 }
@@ -80,7 +80,8 @@ func (f *flow) dialSpare() *link {
 	p := f.proxy
 	spares, limit := &p.spares, p.config.MaxClients
 	if p.isReserved(f.peer.Addr) {
-		spares, limit = &p.reservedSpares, min(limit, maxReservedSockets)
+		spares = &p.reservedSpares
+		limit = min(limit, maxReservedSockets)
 	}
 	entry := p.addSpare(spare, spares, limit)
 	f.replies.add()

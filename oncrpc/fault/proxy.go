@@ -144,7 +144,7 @@ func Listen(address, server string, config Config) (*Proxy, error) {
 	}
 	p.SetRules(config.Rules)
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	makeRoom(socket)
+	growReadBuffer(socket)
 	batches, err := datagram.New(socket, false)
 	if p.callsItself() {
 		err = fmt.Errorf("the proxy would forward to itself at %s: give it a port of its own", server)

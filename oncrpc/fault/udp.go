@@ -11,9 +11,9 @@ import (
 	"github.com/hapax-rpc/hapax/oncrpc/internal/datagram"
 )
 
-// makeRoom keeps a burst from causing losses that no rule asked for. The system
+// growReadBuffer keeps a burst from causing losses that no rule asked for. The system
 // may grant less.
-func makeRoom(socket any) { socket.(*net.UDPConn).SetReadBuffer(4 << 20) }
+func growReadBuffer(socket any) { socket.(*net.UDPConn).SetReadBuffer(4 << 20) }
 
 func (p *Proxy) serveUDP(socket datagram.Socket) {
 	clients := udpClients{proxy: p, byAddress: map[netip.AddrPort]*list.Element{}, writer: socket.NewWriter()}
@@ -34,7 +34,7 @@ type udpClient struct {
 	called netip.AddrPort // the address that it called last, which replies come from
 }
 
-// udpClients keeps a client's socket for as long as there is room, since a reply
+// udpClients keeps a client's socket for as long as the limit allows, since a reply
 // may come at any time.
 type udpClients struct {
 	proxy              *Proxy
@@ -49,7 +49,8 @@ func (u *udpClients) find(address, called netip.AddrPort) *udpClient {
 	p := u.proxy
 	recent, limit := &u.ordinary, p.config.MaxClients
 	if p.isReserved(address) {
-		recent, limit = &u.reserved, min(limit, maxReservedSockets)
+		recent = &u.reserved
+		limit = min(limit, maxReservedSockets)
 	}
 	if entry := u.byAddress[address]; entry != nil {
 		recent.MoveToBack(entry)

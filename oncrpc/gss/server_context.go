@@ -160,7 +160,7 @@ func (c *serverContext) keep(id callID, results []byte, err error) (growth int) 
 }
 
 // replay answers a copy whose number has been seen. If the first copy is still running,
-// or its reply is not kept, there is no answer.
+// or its reply is not kept, nothing is sent.
 func (c *serverContext) replay(id callID, call *oncrpc.Call) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

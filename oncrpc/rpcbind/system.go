@@ -82,7 +82,7 @@ func (s Service) removeDead(ctx context.Context, c *Client) error {
 			}
 			if !alive[old.Address] {
 				dead = append(dead, old)
-			} else if slices.ContainsFunc(s.entries(), old.sameSlot) {
+			} else if slices.ContainsFunc(s.entries(), old.sameService) {
 				addr, _ := old.AddrPort()
 				return fmt.Errorf("program %d is registered to a live server at %v", s.Program, addr)
 			}
@@ -96,7 +96,7 @@ func (s Service) removeDead(ctx context.Context, c *Client) error {
 	return nil
 }
 
-func (e Entry) sameSlot(other Entry) bool {
+func (e Entry) sameService(other Entry) bool {
 	return e.Program == other.Program && e.Version == other.Version && e.NetID == other.NetID
 }
 
@@ -133,7 +133,7 @@ func (s Service) withdraw() error {
 	defer c.Close()
 	all, err := dump.inNewest(ctx, c)
 	for _, e := range all {
-		if err == nil && slices.ContainsFunc(s.entries(), e.sameSlot) && s.holds(e) {
+		if err == nil && slices.ContainsFunc(s.entries(), e.sameService) && s.holds(e) {
 			_, err = c.Unset(ctx, e)
 		}
 	}

@@ -65,8 +65,8 @@ type Target interface {
 
 // Errors that end an audit.
 var (
-	// ErrNoAnswer means that the server has stopped answering, or never began.
-	ErrNoAnswer = errors.New("no answer")
+	// ErrNoReply means that the server has stopped answering, or never began.
+	ErrNoReply = errors.New("no reply")
 	// ErrIndistinct means that the target's write does not show whether it ran.
 	ErrIndistinct = errors.New("a second run of the call gets the same reply as the first, so a replay cannot be told from it")
 )
@@ -111,7 +111,7 @@ func Run(ctx context.Context, config Config, target Target) (*Report, error) {
 	a.report.finish(err)
 
 	a.Doing("cleaning up")
-	if errors.Is(err, ErrNoAnswer) {
+	if errors.Is(err, ErrNoReply) {
 		a.server.timeout = min(a.Timeout, lastTry)
 	}
 	a.report.Left = target.close(context.WithoutCancel(ctx), a.home)

@@ -217,14 +217,14 @@ func TestLongABadNetworkChangesNoVerdict(t *testing.T) {
 }
 
 func TestAnEarlyEndKeepsWhatWasLearnt(t *testing.T) {
-	sideBySide(t, map[string]error{"silence": ErrNoAnswer, "interrupt": context.Canceled}, func(t *testing.T, want error) {
+	sideBySide(t, map[string]error{"silence": ErrNoReply, "interrupt": context.Canceled}, func(t *testing.T, want error) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		defer interrupt()
 		var filling atomic.Bool
 		m := &mock{onCall: func(n int, _ *oncrpc.Call) error {
 			if !filling.Load() || n < 500 {
 				return nil
-			} else if want == ErrNoAnswer {
+			} else if want == ErrNoReply {
 				return oncrpc.ErrDrop
 			}
 			interrupt()
@@ -239,7 +239,7 @@ func TestAnEarlyEndKeepsWhatWasLearnt(t *testing.T) {
 			t.Errorf("it ended with %v, and %+v", err, report)
 		}
 		expectChecks(t, report, nil)
-		if left := want == ErrNoAnswer; (m.keys() > 0) != left || (report.Left != nil) != left {
+		if left := want == ErrNoReply; (m.keys() > 0) != left || (report.Left != nil) != left {
 			t.Errorf("%d keys are left, and the report says %v", m.keys(), report.Left)
 		}
 	})

@@ -28,8 +28,8 @@ const (
 	interruptGrace = time.Second
 )
 
-// errUnanswered is the ErrNoAnswer of one call, which does not yet show that the server is gone.
-var errUnanswered = fmt.Errorf("%w to a call", ErrNoAnswer)
+// errUnanswered is the ErrNoReply of one call, which does not yet show that the server is gone.
+var errUnanswered = fmt.Errorf("%w to a call", ErrNoReply)
 
 // A server is what all of an audit's sockets share.
 type server struct {
@@ -167,7 +167,7 @@ func (s *socket) transmit(ctx context.Context, r *oncrpc.Request, p plan) (repli
 			patience += patience / 2
 			resend = time.After(patience)
 		case <-refused:
-			return nil, fmt.Errorf("%w: %w", ErrNoAnswer, conn.err)
+			return nil, fmt.Errorf("%w: %w", ErrNoReply, conn.err)
 		case <-interrupt:
 			interrupt = nil
 			resend = nil

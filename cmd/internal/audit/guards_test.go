@@ -153,9 +153,9 @@ func (t *unopened) close(_ context.Context, s *socket) error {
 
 func TestTheCleanUpIsBriefOnlyIfTheServerIsGone(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
-	target := &unopened{Target: KV(), err: ErrNoAnswer}
+	target := &unopened{Target: KV(), err: ErrNoReply}
 	config := configFor("tcp", new(mock).serve(t, "tcp"))
-	if _, err := Run(ctx, config, target); err != ErrNoAnswer || target.timeout != lastTry {
+	if _, err := Run(ctx, config, target); err != ErrNoReply || target.timeout != lastTry {
 		t.Errorf("got %v, and a clean-up of %v", err, target.timeout)
 	}
 	interrupt() // as in the middle of a dial
@@ -187,11 +187,11 @@ func TestASocketSkipsJunkNamesADenialAndStopsAtAnInterrupt(t *testing.T) {
 	}
 }
 
-// For ErrNoAnswer the command advises another address or a longer timeout, which would not help.
+// For ErrNoReply the command advises another address or a longer timeout, which would not help.
 func TestARefusalOfTLSIsNotTakenForSilence(t *testing.T) {
 	config := configFor("tcp", new(mock).serve(t, "tcp"))
 	config.Dialer.TLS = new(tls.Config)
-	if _, err := Run(t.Context(), config, KV()); !errors.Is(err, starttls.ErrRefused) || errors.Is(err, ErrNoAnswer) {
+	if _, err := Run(t.Context(), config, KV()); !errors.Is(err, starttls.ErrRefused) || errors.Is(err, ErrNoReply) {
 		t.Errorf("got %v", err)
 	}
 }

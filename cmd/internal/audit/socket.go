@@ -58,7 +58,7 @@ func (s *socket) send(ctx context.Context, messages [][]byte) (*connection, erro
 	if s.server.network == "udp" {
 		for _, message := range messages {
 			if _, err := s.conn.raw.Write(message); err != nil {
-				return nil, fmt.Errorf("%w: %w", ErrNoAnswer, err)
+				return nil, fmt.Errorf("%w: %w", ErrNoReply, err)
 			}
 		}
 		return s.conn, nil
@@ -107,12 +107,12 @@ func (s *socket) connect(ctx context.Context) error {
 
 var errNeedsRoot = errors.New("a reserved port needs root or CAP_NET_BIND_SERVICE")
 
-// connectError makes err an ErrNoAnswer, unless it has a cause that waiting will not mend.
+// connectError makes err an ErrNoReply, unless it has a cause that waiting will not mend.
 func connectError(err error) error {
 	if err == errNeedsRoot || errors.Is(err, starttls.ErrRefused) {
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrNoAnswer, err)
+	return fmt.Errorf("%w: %w", ErrNoReply, err)
 }
 
 func (s *socket) dial(ctx context.Context) (net.Conn, error) {

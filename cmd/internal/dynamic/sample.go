@@ -9,11 +9,11 @@ import (
 	"github.com/hapax-rpc/hapax/xdr"
 )
 
-// sampleRoom is the size in XDR past which a sample adds only what it must.
-const sampleRoom = 256
+// sampleSize is the size in XDR past which a sample adds only what it must.
+const sampleSize = 256
 
 // Sample returns a value of type t that shows its shape: optionals are present,
-// arrays have an element and unions an arm with data, as far as recursion and room allow.
+// arrays have an element and unions an arm with data, as far as recursion and size allow.
 func Sample(t *idl.Type) json.RawMessage {
 	var s sampler
 	s.value(t)
@@ -30,8 +30,8 @@ type sampler struct {
 	open []*idl.Type
 }
 
-func (s *sampler) hasRoomFor(t *idl.Type) bool {
-	return s.e.Len()+t.MinSize() <= sampleRoom && !slices.Contains(s.open, t.Underlying())
+func (s *sampler) fits(t *idl.Type) bool {
+	return s.e.Len()+t.MinSize() <= sampleSize && !slices.Contains(s.open, t.Underlying())
 }
 
 func (s *sampler) value(t *idl.Type) {
@@ -44,7 +44,7 @@ func (s *sampler) value(t *idl.Type) {
 	case idl.Enum:
 		s.e.Int32(int32(candidates(t, nil)[0]))
 	case idl.Optional, idl.Array: // a flag and a count of one are the same bytes
-		one := s.hasRoomFor(t.Elem) && (t.Kind == idl.Optional || t.Len.N > 0)
+		one := s.fits(t.Elem) && (t.Kind == idl.Optional || t.Len.N > 0)
 		s.e.Bool(one)
 		if one {
 			s.value(t.Elem)
@@ -66,7 +66,7 @@ func (s *sampler) value(t *idl.Type) {
 	s.e.Leave()
 }
 
-// union takes the first arm with data that there is room for, or else the smallest, which ends any recursion.
+// union takes the first arm with data that fits, or else the smallest, which ends any recursion.
 func (s *sampler) union(t *idl.Type) {
 	var chosen int64
 	least := math.MaxInt
@@ -76,7 +76,7 @@ func (s *sampler) union(t *idl.Type) {
 		case arm == nil:
 			continue
 		case arm.Field == nil:
-		case s.hasRoomFor(arm.Field.Type):
+		case s.fits(arm.Field.Type):
 			size = -1
 		default:
 			size = arm.Field.Type.MinSize()

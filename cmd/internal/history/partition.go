@@ -115,19 +115,20 @@ func fluxOf(ops []*Op) func(list *Op) bool {
 	}
 }
 
-// connect returns the groups of two or more of n keys that the links join.
-func connect(n int, links map[*Op][]int) [][]int {
+// connect returns the groups of two or more of n keys that the ties join.
+func connect(n int, ties map[*Op][]int) [][]int {
 	parent := make([]int, n)
 	for i := range parent {
 		parent[i] = i
 	}
 	root := func(i int) int {
 		for parent[i] != i {
-			parent[i], i = parent[parent[i]], parent[i]
+			parent[i] = parent[parent[i]]
+			i = parent[i]
 		}
 		return i
 	}
-	for _, keys := range links {
+	for _, keys := range ties {
 		for _, i := range keys {
 			parent[root(i)] = root(keys[0])
 		}

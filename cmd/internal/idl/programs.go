@@ -42,9 +42,9 @@ func (r *resolver) resolveProgram(prog *Program) {
 		procedures := map[int64]*Decl{}
 		for _, proc := range v.Procedures {
 			proc.Number = number(procedures, &proc.Decl, proc.number)
-			proc.Result = r.link(proc.Result)
+			proc.Result = r.resolveUse(proc.Result)
 			for i, arg := range proc.Args {
-				proc.Args[i] = r.link(arg)
+				proc.Args[i] = r.resolveUse(arg)
 			}
 		}
 	}

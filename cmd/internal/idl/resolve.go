@@ -97,7 +97,7 @@ func declareIn(scope map[string]*Decl, d *Decl) {
 
 func (r *resolver) resolveType(t *Type) {
 	if t.Kind == Typedef {
-		t.Elem = r.link(t.Elem)
+		t.Elem = r.resolveUse(t.Elem)
 	}
 	for _, v := range t.Values {
 		v.Value = r.value(v.Value.expr)
@@ -115,12 +115,12 @@ func (r *resolver) resolveType(t *Type) {
 			f.Name += "_arm"
 		}
 		declareIn(members, &f.Decl)
-		f.Type = r.link(f.Type)
+		f.Type = r.resolveUse(f.Type)
 	}
 }
 
-// link resolves a type where it is used.
-func (r *resolver) link(t *Type) *Type {
+// resolveUse resolves a type where it is used.
+func (r *resolver) resolveUse(t *Type) *Type {
 	switch t.Kind {
 	case reference:
 		return r.lookupType(t)
@@ -130,7 +130,7 @@ func (r *resolver) link(t *Type) *Type {
 		t.Len = r.unsigned(t.Len.expr, "a size")
 	}
 	if t.Elem != nil {
-		t.Elem = r.link(t.Elem)
+		t.Elem = r.resolveUse(t.Elem)
 	}
 	return t
 }

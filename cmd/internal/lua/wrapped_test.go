@@ -20,8 +20,8 @@ func enveloped(xid uint32, seq uint64, program uint32, args ...uint32) []byte {
 	return message
 }
 
-func answer(xid uint32, a envelope.OnceAnswer) []byte {
-	message, _ := xdr.Append(reply(xid), &envelope.OnceCallReply{Answer: a})
+func answer(xid uint32, a envelope.OnceOutcome) []byte {
+	message, _ := xdr.Append(reply(xid), &envelope.OnceCallReply{Outcome: a})
 	return message
 }
 
@@ -30,10 +30,10 @@ func TestEnvelopesAndForwardedCalls(t *testing.T) {
 	r := readKinds(t,
 		payload{data: enveloped(1, 7, testProgram, 9, 0)},
 		payload{data: enveloped(2, 7, testProgram, 9, 0)},
-		payload{back: true, data: answer(2, envelope.OnceAnswer{Results: words(5, 0)})},
-		payload{back: true, data: answer(1, envelope.OnceAnswer{Status: envelope.ONCE_STALE})},
+		payload{back: true, data: answer(2, envelope.OnceOutcome{Results: words(5, 0)})},
+		payload{back: true, data: answer(1, envelope.OnceOutcome{Status: envelope.ONCE_STALE})},
 		payload{data: enveloped(3, 8, testProgram, 9)},
-		payload{back: true, data: answer(3, envelope.OnceAnswer{Status: envelope.ONCE_FAILED, Failure: envelope.OnceError{Stat: 4}})},
+		payload{back: true, data: answer(3, envelope.OnceOutcome{Status: envelope.ONCE_FAILED, Failure: envelope.OnceError{Stat: 4}})},
 		payload{data: enveloped(4, 9, testProgram+1, 9, 0)},
 		payload{port: 111, data: callTo(5, portmapper, 2, 5, testProgram, 1, 2, 8, 3, 0)},
 		payload{port: 111, back: true, data: reply(5, 7411, 8, 4, 0)},

@@ -43,7 +43,7 @@ func inEnvelope(xid uint32, seq uint64) []byte {
 }
 
 func outOfEnvelope(xid uint32, status envelope.OnceStatus, results ...uint32) []byte {
-	return replyOf(xid, string(encode(&envelope.OnceCallReply{Answer: envelope.OnceAnswer{Status: status, Results: words(results...)}})))
+	return replyOf(xid, string(encode(&envelope.OnceCallReply{Outcome: envelope.OnceOutcome{Status: status, Results: words(results...)}})))
 }
 
 // talk sends messages between hostA and the server, each in its own direction.

@@ -95,7 +95,7 @@ func readResponse(c *call, h *wire.Reply, cut bool) response {
 		var opened bool
 		r.results, r.Reply, opened = wellknown.OpenReply(outer)
 		if !opened {
-			if answer, _ := envelope.DecodeAnswer(outer); answer.Status == envelope.ONCE_FAILED {
+			if answer, _ := envelope.DecodeOutcome(outer); answer.Status == envelope.ONCE_FAILED {
 				r.Status += " " + answer.Failure.Err().Status.String()
 			}
 			return r

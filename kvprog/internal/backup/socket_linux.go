@@ -5,7 +5,7 @@ import (
 	"os"
 )
 
-// socketAddress names dir in a way that fits a socket's address, which has room
+// socketAddress names dir in a way that fits a socket's address, which has space
 // for 107 bytes. The name is good until done is called.
 func socketAddress(dir string) (name string, done func() error, err error) {
 	f, err := os.Open(dir)

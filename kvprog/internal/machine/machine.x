@@ -104,7 +104,7 @@ enum origin {
 	WAITED   = 2  /* likewise, but the write was not yet final when this copy came */
 };
 
-/* The answer to a command. */
+/* The result of a command. */
 struct result {
 	int            status; /* a kv_status, or NoRoom or NeedsCall of machine.go */
 	origin         origin;

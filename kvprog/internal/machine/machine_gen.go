@@ -389,7 +389,7 @@ func (v Origin) SizeXDR() int {
 
 // Result is the struct result.
 //
-// The answer to a command.
+// The result of a command.
 type Result struct {
 	Status int32 // a kv_status, or NoRoom or NeedsCall of machine.go
 	Origin Origin

@@ -7,7 +7,7 @@ import (
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 )
 
-// An item is a key in memory. The key's bytes and room for its value follow this
+// An item is a key in memory. The key's bytes and space for its value follow this
 // header in one allocation, because most of the time of a look-up goes in missing
 // the CPU's cache, once for every piece. So an item must hold no pointer.
 type item struct {
@@ -19,8 +19,8 @@ type item struct {
 
 const itemHeader = int(unsafe.Sizeof(item{}))
 
-// newItem returns an item with room for a value of the given size. A value that
-// has changed its size once gets room to do so again.
+// newItem returns an item with space for a value of the given size. A value that
+// has changed its size once gets space to do so again.
 func newItem(key string, size int, resized bool) *item {
 	before := itemHeader + len(key)
 	total := (before + size + 7) &^ 7 // which aligns it

@@ -136,7 +136,7 @@ func (c *Credentials) fetch(service string, refused *Ticket) (*Ticket, error) {
 func (t *Ticket) isValid() bool { return t != nil && time.Now().Before(t.Expires) }
 
 // parseService leaves the realm empty if nothing names one. It never asks DNS for a
-// host's true name, since a forged answer would choose the service.
+// host's true name, since a forged reply would choose the service.
 func (c *Credentials) parseService(service string) (principal, error) {
 	name, place, _ := strings.Cut(service, "@")
 	parts, realm := strings.Split(name, "/"), place

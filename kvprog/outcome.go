@@ -11,8 +11,8 @@ import (
 // datagram is lost with any of its fragments, and macOS will not send it.
 const largeWrite = 8 << 10
 
-// An answer is how an attempt, or a whole request, ended.
-type answer[R any] struct {
+// An outcome is how an attempt, or a whole request, ended.
+type outcome[R any] struct {
 	result R
 	status KVStatus // meaningful if err is nil
 	err    error
@@ -20,28 +20,28 @@ type answer[R any] struct {
 	sends  int // transmissions
 }
 
-func (a answer[R]) cause() error {
+func (a outcome[R]) cause() error {
 	if a.err != nil {
 		return a.err
 	}
 	return a.status.err()
 }
 
-func (a answer[R]) settled() bool { return a.err == nil && a.status.settles() }
+func (a outcome[R]) settled() bool { return a.err == nil && a.status.settles() }
 
 // heard reports whether a server replied.
-func (a answer[R]) heard() bool {
+func (a outcome[R]) heard() bool {
 	_, rejected := errors.AsType[*oncrpc.Error](a.err)
 	return a.err == nil || rejected
 }
 
 // doubtful reports whether a server replied that it cannot tell what happened.
-func (a answer[R]) doubtful() bool {
+func (a outcome[R]) doubtful() bool {
 	return a.status.doubtful() || errors.Is(a.err, oncrpc.ErrSystem)
 }
 
 // writeError is nil for a settled write, and else says whether it may have run.
-func (a answer[R]) writeError(ctx context.Context) error {
+func (a outcome[R]) writeError(ctx context.Context) error {
 	rejected := a.err != nil && a.heard() && !a.doubtful() // by the RPC layer, as any copy would be
 	switch {
 	case a.settled():
