@@ -1,6 +1,7 @@
 package raftlog
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -133,13 +134,24 @@ func (b *boltFile) walkPage(page []byte, seen map[uint64]bool, visit func(key, v
 	if kind != boltBranch && kind != boltLeaf || boltHeaderSize+count*boltElementSize > len(page) {
 		return errMalformed
 	}
+
+	// bbolt packs the keys and values behind the table, with no gaps, in a page of zeros.
+	// That shows a changed count, which would otherwise lose records without a word.
+	next := uint64(boltHeaderSize + count*boltElementSize)
+	if count == 0 && len(bytes.Trim(page[next:], "\x00")) > 0 {
+		return errMalformed
+	}
 	for i := range count {
-		element := page[boltHeaderSize+i*boltElementSize:]
+		e := boltElementAt(page, kind, i)
+		if e.key != next || e.end > uint64(len(page)) {
+			return errMalformed
+		}
+		next = e.end
 		var err error
 		if kind == boltBranch {
-			err = b.walk(native.Uint64(element[8:]), seen, visit)
+			err = b.walk(e.child, seen, visit)
 		} else {
-			err = visitRecord(element, visit)
+			err = visit(page[e.key:e.value], page[e.value:e.end])
 		}
 		if err != nil {
 			return err
@@ -148,13 +160,19 @@ func (b *boltFile) walkPage(page []byte, seen map[uint64]bool, visit func(key, v
 	return nil
 }
 
-// visitRecord takes a leaf's element, with the rest of its page behind it.
-func visitRecord(element []byte, visit func(key, value []byte) error) error {
-	key := uint64(native.Uint32(element[4:]))
-	value := key + uint64(native.Uint32(element[8:]))
-	end := value + uint64(native.Uint32(element[12:]))
-	if end > uint64(len(element)) {
-		return errMalformed
+// A boltElement has the offsets in its page of a key and a value. A branch's value is empty.
+type boltElement struct {
+	key, value, end uint64
+	child           uint64 // a branch's page
+}
+
+func boltElementAt(page []byte, kind uint16, i int) boltElement {
+	start := uint64(boltHeaderSize + i*boltElementSize)
+	word := func(n uint64) uint64 { return uint64(native.Uint32(page[start+4*n:])) }
+	if kind == boltBranch {
+		key := start + word(0)
+		return boltElement{key: key, value: key + word(1), end: key + word(1), child: native.Uint64(page[start+8:])}
 	}
-	return visit(element[key:value], element[value:end])
+	key := start + word(1)
+	return boltElement{key: key, value: key + word(2), end: key + word(2) + word(3)}
 }

@@ -96,6 +96,8 @@ func TestDamagedBoltFileIsRefused(t *testing.T) {
 			native.PutUint16(page(f, leaf)[count:], 1000)
 			clear(page(f, leaf)[first:db.pageSize])
 		}, malformed},
+		"fewer elements":    {func(f []byte) { page(f, leaf)[count]-- }, malformed},
+		"no elements":       {func(f []byte) { native.PutUint16(page(f, leaf)[count:], 0) }, malformed},
 		"page's length":     {func(f []byte) { native.PutUint32(page(f, leaf)[length:], 1<<20) }, malformed},
 		"value's size":      {func(f []byte) { native.PutUint32(page(f, leaf)[first+12:], 1<<31) }, malformed},
 		"bucket's name":     {func(f []byte) { page(f, db.root)[first+boltElementSize]++ }, "no bucket"},
