@@ -56,7 +56,7 @@ func (d *describer) firstCopy(c *call) Message { return d.message(c.sent, c.rout
 
 func (d *describer) firstReply(c *call) Message {
 	m := d.message(c.reply.sighting, c.route(c.reply.port), c.xid)
-	m.hash = c.reply.hash
+	m.compared = c.reply
 	m.outcome = c.reply.outcome
 	kept := d.journal.get(c.reply.kept)
 	if h, err := wire.ParseReply(kept); err == nil {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -248,11 +249,21 @@ func TestEveryRetransmissionHasACause(t *testing.T) {
 func TestReplyWithAHoleIsNotShownAsTheSecondRun(t *testing.T) {
 	var s scene
 	call, long := nfs3(1, nfsMkdir), resultOf(1, make([]uint32, 200)...)
-	s.talk(call, long, call)
+	s.talk(call, resultOf(1, nfsJukebox), call, long, call)
 	s.fragments(server, hostA, 7, long)
 	s.packets = s.packets[:len(s.packets)-1]
 	s.talk(call, resultOf(1, nfsExist))
-	if got := read(t, s.pcap(), Options{}).Retried[0].briefReplies(); got != "NFS3_OK, then NFS3ERR_EXIST" {
+	retry := read(t, s.pcap(), Options{}).Retried[0]
+	if got := retry.briefReplies(); got != "NFS3_OK, then NFS3ERR_EXIST" {
 		t.Errorf("the replies are shown as %q", got)
+	}
+	runs := 0
+	for _, step := range retry.diagram().Steps {
+		if strings.HasPrefix(step.Label, "ran") {
+			runs++
+		}
+	}
+	if runs != 2 {
+		t.Errorf("the diagram has %d runs", runs)
 	}
 }

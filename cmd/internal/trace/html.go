@@ -76,7 +76,7 @@ func (r *Retry) diagram() sequence.Diagram {
 		{Name: client, Hint: r.Calls[0].Client.Addr().String()}, {Name: network, Network: true}, {Name: server, Hint: r.Server.Addr().String()},
 	}}
 	steps := inOrder(r.Calls, r.Replies)
-	var results []uint64
+	var results []*pastReply
 	for i, s := range steps {
 		when := fmt.Sprintf(" (%s, +%s)", s.place(), micros(int64(max(0, s.Time-steps[0].Time)*1e6)))
 		arrow := sequence.Step{Kind: sequence.Call, From: client, To: server, Label: shorten(r.brief(), labelValue) + when}
@@ -86,7 +86,7 @@ func (r *Retry) diagram() sequence.Diagram {
 		if s.isReply {
 			arrow = sequence.Step{Kind: sequence.Reply, From: server, To: client, Label: r.replyLabel(s.Message) + when}
 		}
-		if s.isReply && s.outcome != wellknown.Refused && !slices.Contains(results, s.hash) {
+		if s.isReply && s.outcome != wellknown.Refused && !slices.ContainsFunc(results, func(seen *pastReply) bool { return !seen.differsFrom(&s.compared) }) {
 			run := sequence.Step{Kind: sequence.Run, From: server, Label: "ran"}
 			switch {
 			case r.Verdict == Suspect:
@@ -99,7 +99,7 @@ func (r *Retry) diagram() sequence.Diagram {
 				run.Label = "ran again"
 				run.Harmful = true
 			}
-			results = append(results, s.hash)
+			results = append(results, &s.compared)
 			d.Steps = append(d.Steps, run)
 		}
 		if commentSays(s.Comment, oncrpc.Dropped) || s.isReply && i+1 < len(steps) && steps[i+1].Cause == ReplyLost {
@@ -114,7 +114,7 @@ func (r *Retry) diagram() sequence.Diagram {
 // replyLabel shows where a reply's values differ from another's, if it has values.
 func (r *Retry) replyLabel(m Message) string {
 	result := string(m.Result)
-	if i := slices.IndexFunc(r.Replies, func(other Message) bool { return other.hash != m.hash }); i >= 0 {
+	if i := slices.IndexFunc(r.Replies, func(other Message) bool { return other.compared.differsFrom(&m.compared) }); i >= 0 {
 		result, _ = fromDifference(result, string(r.Replies[i].Result))
 	}
 	if m.ProgramStatus != "" && result != "" {

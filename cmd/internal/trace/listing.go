@@ -133,7 +133,7 @@ func (l *listing) checkReply(c *call, msg *message, r *response, differs bool) {
 	l.showReply(c, m, time.Duration(msg.at-c.sent.at))
 }
 
-func (l *listing) addReply(c *call, msg *message, r *response, hash uint64, differs bool) {
+func (l *listing) addReply(c *call, msg *message, r *response, a *pastReply, differs bool) {
 	retry := l.open(c, func() *request { return recall(c, l.journal.get(c.args)) }, c.replies-1)
 	if retry == nil {
 		return
@@ -142,7 +142,7 @@ func (l *listing) addReply(c *call, msg *message, r *response, hash uint64, diff
 	if l.mayGrow(retry.Replies, firstSign) {
 		m := l.message(msg.sighting, msg.reverse(), r.header.XID)
 		m.Differs = differs
-		m.hash = hash
+		m.compared = *a
 		l.addResponse(&m, c.proc, r)
 		retry.Replies = append(retry.Replies, m)
 	}

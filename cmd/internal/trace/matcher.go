@@ -19,17 +19,16 @@ const keyedArguments = 256
 // A call is a distinct call, over all its copies. Several hundred thousand
 // are kept, so it holds hashes where it could hold bytes.
 type call struct {
-	flow     uint64 // both endpoints and the XID of its first copy
-	content  uint64 // what a retry keeps
-	rest     uint64 // the arguments that content leaves out
-	slot     uint64 // what a reissue keeps; 0 if it has no slot
-	sent     sighting
-	args     excerpt
-	xid      uint32
-	firstXID uint32 // that of the call which this one reissues, or else its own
-	copies   int32
-	replies  int32
-	port     uint16
+	flow    uint64 // both endpoints and the XID of its first copy
+	content uint64 // what a retry keeps
+	rest    uint64 // the arguments that content leaves out
+	slot    uint64 // what a reissue keeps; 0 if it has no slot
+	sent    sighting
+	args    excerpt
+	xid     uint32
+	copies  int32
+	replies int32
+	port    uint16
 	wrapping
 	effect  wellknown.Effect
 	tcp     bool
@@ -141,7 +140,7 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 		m.addCopy(previous, msg, on)
 		return
 	}
-	slot, twin, earlier := m.findLeg(r, on, content)
+	slot, twin, earlier := m.findLeg(r, on, h.Cred, content)
 	if !alike(twin) {
 		twin = nil
 	}
@@ -168,10 +167,8 @@ func (m *matcher) addCall(msg *message, h *wire.Call) {
 	}
 	m.window.remember(flow, c, msg.at)
 	if earlier != nil {
-		c.firstXID = earlier.firstXID
 		c.hidden = earlier.hidden
 	} else {
-		c.firstXID = r.xid
 		c.hidden = !m.filter.passesCall(msg, r, m.list.began)
 	}
 	if c.hidden {
@@ -308,7 +305,7 @@ func (m *matcher) noteReply(c *call, msg *message, r *response, a *pastReply) (d
 	if c.history != nil {
 		c.history.addReply(a, &m.list.comments)
 		m.judge(c)
-		m.list.addReply(c, msg, r, a.hash, differs)
+		m.list.addReply(c, msg, r, a, differs)
 	}
 	return differs
 }

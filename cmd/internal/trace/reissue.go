@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/hapax-rpc/hapax/cmd/internal/wellknown"
+	"github.com/hapax-rpc/hapax/internal/wire"
 	"github.com/hapax-rpc/hapax/oncrpc"
 )
 
@@ -34,7 +35,7 @@ func (m *matcher) slotKey(r *request) uint64 {
 // findLeg returns the slot's key for the leg that r is on, and the latest calls with r's content and with that key.
 // A proxy or NAT passes a call on with its XID, between other ends. Each such leg has a key of
 // its own, so that a reissue joins the first call of the same leg.
-func (m *matcher) findLeg(r *request, on *path, content uint64) (slot uint64, twin, earlier *call) {
+func (m *matcher) findLeg(r *request, on *path, cred wire.Auth, content uint64) (slot uint64, twin, earlier *call) {
 	first := m.slotKey(r)
 	var moved uint64 // the first leg that has not carried r's XID: its client may have turned elsewhere
 	for leg := range uint64(maxLegs) {
@@ -46,7 +47,7 @@ func (m *matcher) findLeg(r *request, on *path, content uint64) (slot uint64, tw
 		if earlier.path.ends == on.ends {
 			return slot, twin, earlier
 		}
-		if moved == 0 && r.xid != earlier.xid && r.xid != earlier.firstXID {
+		if moved == 0 && !m.legCarried(earlier, r, cred) {
 			moved = slot
 		}
 	}
@@ -58,6 +59,13 @@ func (m *matcher) findLeg(r *request, on *path, content uint64) (slot uint64, tw
 		return slot, twin, nil
 	}
 	return 0, twin, nil
+}
+
+// legCarried reports whether r, with its XID, has been seen on the leg whose latest call is latest.
+func (m *matcher) legCarried(latest *call, r *request, cred wire.Auth) bool {
+	content, _ := m.keys(r, latest.path, cred)
+	twin, _ := m.window.find(content, 0)
+	return twin != nil || latest.xid == r.xid
 }
 
 func (m *matcher) addReissue(earlier, c *call, msg *message) {

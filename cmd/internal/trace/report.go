@@ -176,9 +176,9 @@ type Message struct {
 	Misfit        string          `json:"misfit,omitempty"`  // where the message does not fit the spec
 	Differs       bool            `json:"differs,omitempty"` // from the first reply
 
-	order   int64
-	outcome wellknown.Outcome
-	hash    uint64 // of a reply, as it is compared
+	order    int64
+	outcome  wellknown.Outcome
+	compared pastReply // of a reply
 }
 
 // A Line is a message by itself. Its JSON form is that of `hapax trace --messages --json`.

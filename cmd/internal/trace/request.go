@@ -95,8 +95,8 @@ func readResponse(c *call, h *wire.Reply, cut bool) response {
 		var opened bool
 		r.results, r.Reply, opened = wellknown.OpenReply(outer)
 		if !opened {
-			if answer, _ := envelope.DecodeOutcome(outer); answer.Status == envelope.ONCE_FAILED {
-				r.Status += " " + answer.Failure.Err().Status.String()
+			if outcome, _ := envelope.DecodeOutcome(outer); outcome.Status == envelope.ONCE_FAILED {
+				r.Status += " " + outcome.Failure.Err().Status.String()
 			}
 			return r
 		}

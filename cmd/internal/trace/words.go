@@ -201,7 +201,7 @@ func (d Details) text() string {
 func (r *Retry) tellingReplies() (one, other *Message) {
 	if r.Verdict == Harmful || r.Verdict == Unjudged || r.Verdict == Reread {
 		runs := slices.DeleteFunc(slices.Clone(r.Replies), func(m Message) bool { return m.outcome == wellknown.Refused })
-		if i := slices.IndexFunc(runs, func(m Message) bool { return m.Differs && m.hash != runs[0].hash }); i >= 0 {
+		if i := slices.IndexFunc(runs, func(m Message) bool { return runs[0].compared.differsFrom(&m.compared) }); i >= 0 {
 			return &runs[0], &runs[i]
 		}
 	}
