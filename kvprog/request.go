@@ -83,7 +83,7 @@ func (f *flight[R]) run(ctx context.Context) outcome[R] {
 			a.err = withRefusals(a.err, refusals)
 			return a
 		case f.ranOutOfTries(a) && silences < len(f.route.nodes)-1:
-			silences++ // Another node may outcome.
+			silences++ // Another node may answer.
 		case !f.worthRepeating(a):
 			if a.heard() {
 				f.route.prefer(a.node)

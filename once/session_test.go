@@ -18,7 +18,7 @@ import (
 func wantStatus(t *testing.T, outcome envelope.OnceOutcome, want envelope.OnceStatus) {
 	t.Helper()
 	if outcome.Status != want {
-		t.Errorf("the answer is %v, want %v", outcome.Status, want)
+		t.Errorf("the outcome is %v, want %v", outcome.Status, want)
 	}
 }
 
