@@ -184,3 +184,41 @@ func TestAuthSysKeepsToItsBounds(t *testing.T) {
 		}
 	}
 }
+
+func TestIsReply(t *testing.T) {
+	reply := AppendSuccess(nil, 9)
+	call, _ := xdr.Append(nil, &Call{XID: 9})
+	if !IsReply(reply[:8]) || IsReply(reply[:7:7]) || IsReply(call) {
+		t.Error("a reply is what has eight bytes or more, and its type")
+	}
+}
+
+func TestTheSignedPartEndsAfterTheCredentialsPadding(t *testing.T) {
+	for size := range 6 {
+		call := Call{Cred: Auth{Body: make([]byte, size)}}
+		var e xdr.Encoder
+		call.EncodeSigned(&e)
+		if call.SignedSize() != len(e.Bytes()) {
+			t.Errorf("a credential of %d bytes: got %d, want %d", size, call.SignedSize(), len(e.Bytes()))
+		}
+	}
+}
+
+func TestACallOfAnotherVersionHasOnlyItsXID(t *testing.T) {
+	call := Call{XID: 9, Program: 1, Version: 1, Procedure: 1}
+	message, _ := xdr.Append(nil, &call)
+	message[11] = Version + 1
+	if err := call.Parse(message); !errors.Is(err, ErrVersion) || !reflect.DeepEqual(call, Call{XID: 9}) {
+		t.Errorf("got %+v, %v", call, err)
+	}
+}
+
+func TestReuseLeavesAnUnfinishedRecordAlone(t *testing.T) {
+	s := Splitter{Max: 100}
+	stream := AppendRecord(nil, []byte("begun, and ended"))
+	s.Next(stream[:10])
+	s.Reuse(make([]byte, 100))
+	if record, _, err := s.Next(stream[10:]); string(record) != "begun, and ended" {
+		t.Errorf("got %q, %v", record, err)
+	}
+}
