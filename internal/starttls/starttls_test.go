@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,6 +48,7 @@ func TestOnlyWhatWouldFailAgainIsARefusal(t *testing.T) {
 		"no RPC server":   {[]byte("HTTP/1.1 400 Bad Request\r\n"), func(net.Conn) {}, refused},
 		"no TLS":          {agreed, func(conn net.Conn) { readHello(conn); conn.Write([]byte("hello")) }, refused},
 		"a hang-up":       {agreed, readHello, broken},
+		"half a record":   {agreed, func(conn net.Conn) { readHello(conn); conn.Write([]byte{22, 3, 3, 0, 9, 2}) }, broken},
 		"silence":         {agreed, func(conn net.Conn) { io.Copy(io.Discard, conn) }, broken},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -72,5 +74,39 @@ func TestOnlyWhatWouldFailAgainIsARefusal(t *testing.T) {
 				t.Errorf("%s: %s (%v), want %s", name, got, err, c.want)
 			}
 		})
+	}
+}
+
+// A resetConn is reset where its peer hangs up.
+type resetConn struct{ net.Conn }
+
+func (c resetConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err == io.EOF {
+		err = &net.OpError{Op: "read", Err: syscall.ECONNRESET}
+	}
+	return n, err
+}
+
+func TestAResetInTheHandshakeIsNoRefusal(t *testing.T) {
+	near, far := net.Pipe()
+	defer near.Close()
+	go func() {
+		defer far.Close()
+		far.Read(make([]byte, 100))
+		far.Write(agreement(func(*wire.Reply) {}))
+		far.Read(make([]byte, 1<<14))
+	}()
+	_, err := Client{Config: new(tls.Config), Address: "localhost:111"}.Secure(t.Context(), resetConn{near}, xid, 1, 1)
+	if !errors.Is(err, syscall.ECONNRESET) || errors.Is(err, ErrRefused) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// The caller may use its config for HTTPS as well, or for another host.
+func TestTheCallersConfigIsLeftAlone(t *testing.T) {
+	config := new(tls.Config)
+	if ForRPC(config) == config || config.NextProtos != nil || config.MinVersion != 0 {
+		t.Errorf("it has the protocols %q and the least version %#x", config.NextProtos, config.MinVersion)
 	}
 }
