@@ -49,6 +49,8 @@ func TestWhatMakesAnotherCall(t *testing.T) {
 		"transport":         func(c *oncrpc.Call) { c.Peer.Transport = oncrpc.UDP },
 		"host":              func(c *oncrpc.Call) { c.Peer.Addr = netip.MustParseAddrPort("192.0.2.2:700") },
 		"port":              func(c *oncrpc.Call) { c.Peer.Addr = netip.MustParseAddrPort("192.0.2.1:701") },
+		"zone":              func(c *oncrpc.Call) { c.Peer.Addr = netip.MustParseAddrPort("[fe80::1%eth0]:700") },
+		"other zone":        func(c *oncrpc.Call) { c.Peer.Addr = netip.MustParseAddrPort("[fe80::1%eth1]:700") },
 		"XID":               func(c *oncrpc.Call) { c.XID++ },
 		"program":           func(c *oncrpc.Call) { c.Proc.Program++ },
 		"version":           func(c *oncrpc.Call) { c.Proc.Version++ },
