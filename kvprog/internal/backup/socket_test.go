@@ -5,23 +5,38 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/hapax-rpc/hapax/internal/testenv"
 )
 
-// serve returns a data directory in which source answers.
-func serve(t *testing.T, source Source) string {
+func shortDir(t *testing.T) string {
 	dir, err := os.MkdirTemp("", "") // t.TempDir is too long for a socket on macOS
 	testenv.Check(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
+
+// serve returns a data directory in which source answers.
+func serve(t *testing.T, source Source) string {
+	dir := shortDir(t)
 	// A killed server leaves its socket's directory behind.
 	testenv.Check(t, os.Mkdir(filepath.Join(dir, socketDir), 0o700))
 	t.Cleanup(Serve(dir, slog.New(slog.DiscardHandler), source))
 	return dir
+}
+
+// An interruptingWriter interrupts a backup once that has begun to arrive.
+type interruptingWriter func()
+
+func (interrupt interruptingWriter) Write(p []byte) (int, error) {
+	interrupt()
+	return len(p), nil
 }
 
 func TestFetchNamesWhatFailed(t *testing.T) {
@@ -43,12 +58,53 @@ func TestFetchNamesWhatFailed(t *testing.T) {
 	t.Run("the user's patience", func(t *testing.T) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		defer interrupt()
-		dir := serve(t, func(serving context.Context, _ io.Writer) error {
-			interrupt()
+		dir := serve(t, func(serving context.Context, w io.Writer) error {
+			io.WriteString(w, "hapax")
 			<-serving.Done()
 			return nil
 		})
-		if _, err := Fetch(ctx, dir, io.Discard); !errors.Is(err, context.Canceled) {
+		if _, err := Fetch(ctx, dir, interruptingWriter(interrupt)); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestAKilledServersSocketIsNoServer(t *testing.T) {
+	dir := shortDir(t)
+	listener, err := listen(filepath.Join(dir, socketDir))
+	testenv.Check(t, err)
+	if !MayHaveServer(t.Context(), dir) {
+		t.Error("the server was missed")
+	}
+	listener.Close()
+	if MayHaveServer(t.Context(), dir) {
+		t.Error("the socket was taken for a server")
+	}
+}
+
+func TestStopRemovesItsSocketAndNothingElse(t *testing.T) {
+	dir := shortDir(t)
+	bystander := filepath.Join(dir, socketName)
+	testenv.Check(t, os.WriteFile(bystander, nil, 0o600))
+	stop := Serve(dir, slog.New(slog.DiscardHandler), nil)
+	// On Linux the socket's address names a descriptor, which one of these now has.
+	for range 10 {
+		f, err := os.Open(dir)
+		testenv.Check(t, err)
+		defer f.Close()
+	}
+	stop()
+	if left, err := os.ReadDir(dir); len(left) != 1 || left[0].Name() != socketName {
+		t.Errorf("the directory holds %v, %v", left, err)
+	}
+}
+
+func TestABackupThatNobodyReadsIsEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		defer far.Close()
+		err := send(t.Context(), near, func(_ context.Context, w io.Writer) error { return writePairs(w, anEntry, itsMarks) })
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
 	})

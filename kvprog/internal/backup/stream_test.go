@@ -2,9 +2,11 @@ package backup
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/hapax-rpc/hapax/kvprog/internal/machine"
 	"github.com/hapax-rpc/hapax/kvprog/internal/record"
@@ -62,6 +64,30 @@ func TestBackupThatNoStoreCouldHaveMadeIsRefused(t *testing.T) {
 		_, err := Read(&stream, func(_, _ []byte) error { return nil })
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
+		}
+	}
+}
+
+func TestAFailedScanLeavesNoBackup(t *testing.T) {
+	errDisk := errors.New("the disk has failed")
+	var stream bytes.Buffer
+	err := Write(&stream, machine.NewestFormat, func(write record.Visitor) error {
+		marks, _ := xdr.Append(nil, new(machine.Marks))
+		write(record.MarksKey(), marks)
+		return errDisk
+	})
+	if _, readErr := Read(&stream, nil); err != errDisk || readErr == nil {
+		t.Errorf("writing gave %v, and reading %v", err, readErr)
+	}
+}
+
+func TestABadFirstLineIsToldFromABadDisk(t *testing.T) {
+	for want, r := range map[string]io.Reader{
+		"not a hapax backup":  strings.NewReader("hapax backup, format 0\n"),
+		"the disk has failed": iotest.ErrReader(errors.New("the disk has failed")),
+	} {
+		if _, err := Read(r, nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
