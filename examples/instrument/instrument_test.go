@@ -134,10 +134,14 @@ func TestInterrupts(t *testing.T) {
 	channel := ChannelArgs{Ipv4: [4]byte{127, 0, 0, 1}, Port: uint32(start(t, interrupts).Port), Prog: INTERRUPT, Vers: INTERRUPT_V1}
 	elsewhere := channel
 	elsewhere.Ipv4[3] = 2
+	otherProgram := channel
+	otherProgram.Prog++
 
 	c := connect(t, start(t, newServer()), false)
 	c.want(PARAMETER_ERROR)(c.CreateIntrChan(t.Context(), elsewhere))
+	c.want(NOT_SUPPORTED)(c.CreateIntrChan(t.Context(), otherProgram))
 	c.want(NO_ERROR)(c.CreateIntrChan(t.Context(), channel))
+	c.want(INVALID_LINK)(c.DeviceEnableSrq(t.Context(), SrqArgs{Link: c.link + 1}))
 	for _, handle := range []string{"first", "second"} {
 		c.want(NO_ERROR)(c.DeviceEnableSrq(t.Context(), SrqArgs{Link: c.link, Enable: true, Handle: []byte(handle)}))
 		c.want(NO_ERROR)(c.write("*OPC"))
@@ -153,4 +157,66 @@ func TestInterrupts(t *testing.T) {
 	}
 	c.rpc.Close()
 	receive(t, closed) // the interrupt channel goes with the connection
+}
+
+func TestAConnectionHasOneLinkAndOneChannel(t *testing.T) {
+	c := connect(t, start(t, newServer()), false)
+	second, err := c.CreateLink(t.Context(), LinkArgs{Device: "inst0"})
+	c.want(OUT_OF_RESOURCES)(second.Error, err)
+	c.want(INVALID_LINK)(c.DestroyLink(t.Context(), c.link+1))
+
+	channel := ChannelArgs{Ipv4: [4]byte{127, 0, 0, 1}, Port: uint32(start(t, new(oncrpc.Server)).Port), Prog: INTERRUPT, Vers: INTERRUPT_V1}
+	c.want(NO_ERROR)(c.CreateIntrChan(t.Context(), channel))
+	c.want(CHANNEL_EXISTS)(c.CreateIntrChan(t.Context(), channel))
+	c.want(NO_ERROR)(c.DestroyIntrChan(t.Context()))
+
+	// A request for service has nowhere to go now.
+	c.want(NO_ERROR)(c.DeviceEnableSrq(t.Context(), SrqArgs{Link: c.link, Enable: true}))
+	c.want(NO_ERROR)(c.write("*OPC"))
+	c.want(NO_CHANNEL)(c.DestroyIntrChan(t.Context()))
+}
+
+func TestARefusedCallChangesNothing(t *testing.T) {
+	address := start(t, newServer())
+	holder, other := connect(t, address, true), connect(t, address, false)
+	// Without the flag, the time-out does not count.
+	other.want(LOCKED_BY_ANOTHER)(other.DeviceClear(t.Context(), GenericArgs{Link: other.link, LockTimeout: math.MaxUint32}))
+	other.want(NO_ERROR)(other.DestroyLink(t.Context(), other.link))
+	locked, err := other.CreateLink(t.Context(), LinkArgs{Lock: true, Device: "inst0"})
+	other.want(LOCKED_BY_ANOTHER)(locked.Error, err)
+
+	holder.want(NO_ERROR)(holder.DeviceUnlock(t.Context(), holder.link))
+	other.want(INVALID_LINK)(other.DeviceLock(t.Context(), LockArgs{Link: other.link}))
+	holder.want(NO_ERROR)(holder.write("VOLT 1"))
+}
+
+func TestAMessageThatIsTooLongIsDroppedWhole(t *testing.T) {
+	c := connect(t, start(t, newServer()), false)
+	begun, err := c.DeviceWrite(t.Context(), WriteArgs{Link: c.link, Data: make([]byte, maxMessage)})
+	c.want(NO_ERROR)(begun.Error, err)
+	c.want(PARAMETER_ERROR)(c.write("and more"))
+	c.want(NO_ERROR)(c.write("VOLT 1"))
+}
+
+func TestALinkIsDestroyedWhileItsCallWaits(t *testing.T) {
+	in := &instrument{}
+	server := &oncrpc.Server{ConnContext: in.connected, ConnDone: in.disconnected}
+	server.Handle(CORE, CORE_V1, NewCoreV1Handler(in))
+	address := start(t, server)
+	waiter := connect(t, address, true)
+	in.mu.Lock()
+	session := in.holder
+	in.unlock(session)
+	in.mu.Unlock()
+	holder := connect(t, address, true)
+
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	go func() { // these calls cannot run until the wait releases in.mu
+		waiter.DestroyLink(t.Context(), waiter.link)
+		holder.DeviceUnlock(t.Context(), holder.link)
+	}()
+	if _, code := in.use(session, waiter.link, FLAG_WAIT_FOR_LOCK, math.MaxUint32); code != INVALID_LINK {
+		t.Errorf("got %v", code)
+	}
 }
