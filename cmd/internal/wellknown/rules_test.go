@@ -39,6 +39,8 @@ func TestCallsAndReplies(t *testing.T) {
 		{nlockmgr, 4, 2, nil, encode(3, 0, 1), "3 [] NLM4_DENIED 1"},
 		{portmapper, 2, 1, encode(nfs, 3, 6, 2049), encode(0), "3 [nfs] FALSE 2"},
 		{portmapper, 2, 5, nil, nil, "2 []  0"},
+		{portmapper, 2, 1, nil, nil, "3 []  0"},
+		{kv, 3, 2, encode(1, 2, 3, 4, 0, 0, 1, 99, 1, a), nil, "3 []  0"},
 		{kv, 3, 2, encode(1, 2, 3, 4, 0, 0, 1, 3, 1, a), encode(12), "3 [a] KV_STALE 3"},
 	} {
 		rules := Lookup(c.program, c.version, c.procedure)
@@ -70,6 +72,7 @@ func TestSlotsAndNames(t *testing.T) {
 		{"a SEQUENCE that is not first", compound(2, lookup, sequence), 0, 2, 1, Reads},
 		{"a SEQUENCE that is cut short", compound(1, sequence[:28]), 0, 1, 0, Unknown},
 		{"a name that is cut short", compound(1, lookup[:8]), 0, 1, 0, Unknown},
+		{"a number that no operation has", compound(2, encode(1), lookup), 0, 1, 0, Unknown},
 		{"a write after many reads", compound(101, slices.Repeat(lookup, 100), encode(28, 1, 'a'<<24)), 0, maxShown, maxShown, Changes},
 	} {
 		rules.ReadCall(c.args, &call)
@@ -80,13 +83,19 @@ func TestSlotsAndNames(t *testing.T) {
 }
 
 func TestResultOfSequence(t *testing.T) {
-	const badSession, remove = 10052, 28
+	const noEntry, badSession, remove = 2, 10052, 28
 	rules := Lookup(nfs, 4, 1)
 	if got := rules.ReadReply(encode(badSession, 0, 1, opSequence, badSession)); got.Outcome != Refused {
 		t.Errorf("a failed SEQUENCE is %+v", got)
 	}
 	if got := rules.ReadReply(encode(0, 0, 2, opSequence, 0, 1, 2, 3, 4, 9, 0, 0, 0, 0, remove, 0)); !slices.Equal(got.Essence, encode(remove, 0)) {
 		t.Errorf("the essence is %x", got.Essence)
+	}
+	if got := rules.ReadReply(encode(0, 0, 2, opSequence, 0, 1)); len(got.Essence) > 0 {
+		t.Errorf("the essence of a reply that is cut short is %x", got.Essence)
+	}
+	if got := rules.ReadReply(encode(noEntry, 0, 1, remove, noEntry)); got.Outcome != AlreadyDone {
+		t.Errorf("a failed REMOVE with no SEQUENCE is %+v", got)
 	}
 }
 
@@ -99,6 +108,19 @@ func TestEnvelopesWithNothingInside(t *testing.T) {
 	}
 	if _, own, ok := OpenReply(encode(uint32(envelope.ONCE_STALE), 0)); ok || own.Outcome != Refused {
 		t.Errorf("ONCE_STALE is %+v, %v", own, ok)
+	}
+	if inner, _, _ := OpenReply(encode(uint32(envelope.ONCE_OK))); inner != nil {
+		t.Errorf("a reply that ends after its status holds %x", inner)
+	}
+}
+
+func TestAnArrayEndsWithItsBytes(t *testing.T) {
+	var c Call
+	c.d.Reset(encode(1000, 1, 2))
+	reads := 0
+	array(word, func(*Call) { reads++ })(&c)
+	if reads > 3 {
+		t.Errorf("%d elements were read from two words", reads)
 	}
 }
 
