@@ -151,6 +151,54 @@ func TestEvidenceWithAGapGivesNoCount(t *testing.T) {
 	}
 }
 
+func TestWritesThatChangeNothingAreNotCounted(t *testing.T) {
+	config := behindRules(t)
+	config.Mix = Mix{history.Create: 1} // all but the first for each key meet KV_EXIST
+	result, err := Run(t.Context(), config)
+	check(t, err)
+	if result.Doubled == nil || *result.Doubled != 0 {
+		t.Errorf("\n%v", result)
+	}
+}
+
+func TestValuesTooShortForAMarkGiveAnEstimate(t *testing.T) {
+	config := behindRules(t, "reset reply nth=2")
+	config.Mix = Mix{history.Append: 1}
+	config.ValueSize = MarkSize - 1
+	result, err := Run(t.Context(), config)
+	check(t, err)
+	if !result.Estimated {
+		t.Errorf("\n%v", result)
+	}
+}
+
+func TestANodeThatIsBehindHasLostNoChanges(t *testing.T) {
+	r, result := newRun(behindRules(t)), new(Result)
+	client, err := r.newAsideClient()
+	check(t, err)
+	defer client.Close()
+	r.witness.addChanges(5, 5) // which this server has yet to see
+	r.countDoubled(t.Context(), client, result)
+	if result.Doubled == nil || *result.Doubled != 0 {
+		t.Errorf("\n%v", result)
+	}
+}
+
+func TestAMissingKeyHasNoMarksAndAnUnreadOneMay(t *testing.T) {
+	config := behindRules(t)
+	config.Mix = Mix{history.Append: 1}
+	r := newRun(config)
+	r.witness.marked[0].Store(true)
+	client, err := r.newAsideClient()
+	check(t, err)
+	_, err = r.readMarks(t.Context(), client)
+	client.Close()
+	check(t, err)
+	if _, err := r.readMarks(t.Context(), client); err == nil {
+		t.Error("a key that could not be read gave a count")
+	}
+}
+
 func TestTheTimerUnderStudyDoesNotSpoilTheCount(t *testing.T) {
 	for rule, aside := range map[string]time.Duration{"reset call first=1": 0, "drop call first=1": 10 * time.Millisecond} {
 		config := behindRules(t, rule)
