@@ -25,6 +25,7 @@ func TestARepeatIsNamed(t *testing.T) {
 	const getA, createA = `"op":"get","result":"a"`, `"op":"create","value":"a","status":"KV_EXIST"`
 	for name, test := range map[string]struct{ history, want string }{
 		"seen twice":   {inTurn(appendX, `"op":"get","result":"xx"`), "line 1 ran twice: line 2 saw its value more than once"},
+		"later twin":   {inTurn(appendX, `"op":"get","result":"xx"`, appendX+`,"result":"xx"`), "line 1 ran twice:"},
 		"sees itself":  {inTurn(putA, appendX+`,"result":"ax"`), "line 2 ran twice: the old value"},
 		"pending":      {inTurn(appendX+`,"call":0`, `"op":"get","result":"xx"`), "line 1 ran twice:"},
 		"create trips": {inTurn(createA, getA), "line 1 ran twice: it was answered KV_EXIST, yet line 2"},
@@ -54,6 +55,28 @@ func TestARepeatIsNamed(t *testing.T) {
 			strings.Contains(report.String(), "twice") != said || strings.Contains(pageOf(t, report), "ran twice") != said {
 			t.Errorf("%s: want %q in the text and on the page, got %s", name, test.want, report)
 		}
+	}
+}
+
+func TestNoGuessIsMadeWithoutCause(t *testing.T) {
+	const putA = `"op":"put","value":"a","revision":1`
+	for guess, history := range map[string]string{
+		"delete":        inTurn(putA, `"op":"get","status":"KV_NOENT"`),
+		"changed since": inTurn(putA, `"op":"put","value":"b","revision":2`, `"op":"get","result":"a","revision":3`), // a proven repeat
+	} {
+		if report := Check(t.Context(), read(t, history)); report.Verdict != NotLinearizable || strings.Contains(report.String(), guess) {
+			t.Errorf("want a violation without %q, got %s", guess, report)
+		}
+	}
+}
+
+func TestSuspectsAreBounded(t *testing.T) {
+	part := Part{
+		Ops:    slices.Repeat([]*Op{{Kind: Append, Value: "x"}}, 2*maxSuspects),
+		Misfit: &read(t, inTurn(`"op":"get","result":"x"`))[0],
+	}
+	if n := len(suspects(&part, register{})); n != maxSuspects {
+		t.Errorf("%d suspects are examined", n)
 	}
 }
 

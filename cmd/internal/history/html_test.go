@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,6 +26,13 @@ func TestOnlyAPassWithPutsWarnsOfThem(t *testing.T) {
 		if strings.Contains(page, "A PUT that ran twice can hide") != want {
 			t.Errorf("%s: got %s", kind, page)
 		}
+	}
+}
+
+func TestALongPassIsDrawnInPart(t *testing.T) {
+	report := Check(t.Context(), read(t, inTurn(slices.Repeat([]string{`"op":"put","value":"a"`}, drawnOps+1)...)))
+	if n := draw(report.Parts[0], "p").Drawn; n != drawnOps {
+		t.Errorf("%d operations are drawn", n)
 	}
 }
 
