@@ -94,6 +94,7 @@ func TestWriteWithoutRoomLeavesNoAnswer(t *testing.T) {
 		}
 		return err
 	}))
+	rpc.Handle(kvprog.KV_PROG, kvprog.KV_V3, r.server)
 	packets := must(net.ListenPacket("udp", "127.0.0.1:0"))
 	go rpc.ServePacket(packets)
 	client := dialWith(t, new(oncrpc.Dialer), "udp", packets.LocalAddr().String())
@@ -101,6 +102,8 @@ func TestWriteWithoutRoomLeavesNoAnswer(t *testing.T) {
 	go client.KVPut(r.ctx, pair("other", "v"))
 	<-entered
 	r.is(kvprog.KV_UNAVAILABLE, "")(client.KVGet(r.ctx, "k"))
+	r.equal("LIST", must(client.KVList(r.ctx, kvprog.KVListArgs{})).Status, kvprog.KV_UNAVAILABLE)
+	r.equal("SESSION_CLOSE", must(client.KVSessionClose(r.ctx, kvprog.KVSessionID{})), kvprog.KV_UNAVAILABLE)
 	go func() {
 		<-outcomes
 		close(proceed)
@@ -126,6 +129,17 @@ func TestLargeRepliesDoNotShareABuffer(t *testing.T) {
 		})
 	}
 	clients.Wait()
+}
+
+func TestAnIdleResponderKeepsNoLargeValue(t *testing.T) {
+	s := must(Open(Config{}))
+	defer s.Close()
+	for range 2 { // the second reply has the first value
+		direct(s, kvprog.KV_V1, kvprog.KV_APPEND, new(pair("k", strings.Repeat("x", 2*smallReply))), new(kvprog.KVResult))
+	}
+	if held := cap(s.responders.Get().(*responder).result.Value); held > smallReply {
+		t.Errorf("it holds %d bytes", held)
+	}
 }
 
 func TestUnknownOpIsAnError(t *testing.T) {

@@ -2,6 +2,7 @@ package kvserver
 
 import (
 	"bytes"
+	"crypto/tls"
 	"net"
 	"strings"
 	"testing"
@@ -17,7 +18,7 @@ import (
 )
 
 func TestBadConfig(t *testing.T) {
-	for _, c := range []Config{{Lease: time.Microsecond}, {Lease: 50 * 24 * time.Hour}, {IDBatch: -1}, {MaxBytes: -1}, {MaxSessions: -1}} {
+	for _, c := range []Config{{Lease: time.Microsecond}, {Lease: 50 * 24 * time.Hour}, {IDBatch: -1}, {MaxBytes: -1}, {MaxMemory: -1}, {MaxSessions: -1}} {
 		if _, err := Open(c); err == nil {
 			t.Errorf("%+v was accepted", c)
 		}
@@ -100,6 +101,30 @@ func TestRepeatableCallsAreNeverUnknown(t *testing.T) {
 	r.equal("SESSION_RENEW", must(r.KVSessionRenew(r.ctx, kvprog.KVSessionID{})), kvprog.KV_UNAVAILABLE)
 	r.equal("NEXT_ID", must(r.KVNextID(r.ctx)).Status, kvprog.KV_UNAVAILABLE)
 	r.is(kvprog.KV_UNAVAILABLE, "")(r.KVClerkGet(r.ctx, kvprog.KVClerkGetArgs{Key: "k"}))
+}
+
+// The key would seem to be missing, or the store empty.
+func TestAReadThatFailsSaysSo(t *testing.T) {
+	backend := &troubled{Backend: store.NewMemory(0)}
+	backend.leaderless.Store(true)
+	r := expose(t, serveFrom(t, backend, nil))
+	r.is(kvprog.KV_UNAVAILABLE, "")(r.KVGet(r.ctx, "k"))
+	r.equal("LIST", must(r.KVList(r.ctx, kvprog.KVListArgs{})).Status, kvprog.KV_UNAVAILABLE)
+}
+
+// Middleware may be registered for more versions than the server has.
+func TestAnUnknownVersionIsRefused(t *testing.T) {
+	r := start(t, Config{})
+	for _, version := range []uint32{0, kvprog.KV_V3 + 1} {
+		call := &oncrpc.Call{Proc: oncrpc.Proc{Program: kvprog.KV_PROG, Version: version}}
+		r.equal("the error", r.server.ServeRPC(r.ctx, call), oncrpc.ErrProcUnavail)
+	}
+}
+
+func TestAServerInNoClusterTakesNoClusterTLS(t *testing.T) {
+	if start(t, Config{}).server.SetClusterTLS(new(tls.Config)) == nil {
+		t.Error("it was accepted")
+	}
 }
 
 func TestLeases(t *testing.T) {

@@ -369,6 +369,24 @@ func TestStoredCacheAgesOnlyUnderALeader(t *testing.T) {
 	})
 }
 
+// A restless back end leads in a new term whenever it is asked.
+type restless struct {
+	store.Backend
+	term atomic.Uint64
+}
+
+func (b *restless) Term() uint64 { return b.term.Add(1) }
+
+// For a part of such a step there was no leader, so no copy could be answered.
+func TestStoredCacheDoesNotAgeAcrossAnElection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := serveFrom(t, &restless{Backend: store.NewMemory(0)}, &drc.Config{TTL: time.Second})
+		firstCall.gets(t, s, 1)
+		time.Sleep(time.Minute)
+		firstCall.gets(t, s, 1)
+	})
+}
+
 // A watched back end counts how often the server's clocks look at it.
 type watched struct {
 	store.Backend
