@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/tls"
+	"errors"
 	"io"
 	"log/slog"
 	"strings"
@@ -63,6 +64,28 @@ func TestStatusTellsOfAMemberThatIsBehind(t *testing.T) {
 		err := showMembers(&out, []kvserver.Member{leader, {Name: "b", Voter: true, Term: 2, Lag: c.lag}}, false)
 		if !strings.HasSuffix(out.String(), c.want+"\n") || (err != nil) != c.trouble {
 			t.Errorf("%+v: got %v, and\n%s", c.lag, err, &out)
+		}
+	}
+}
+
+func TestStatusTrustsOnlyTheLatestLeader(t *testing.T) {
+	latest := kvserver.Member{Name: "a", Leader: true, Voter: true, Term: 3, NewestFormat: 2}
+	deposed := kvserver.Member{Name: "b", Leader: true, Voter: true, Term: 2, NewestFormat: 2}
+	var out strings.Builder
+	check(t, showMembers(&out, []kvserver.Member{latest, deposed}, true))
+	if !strings.Contains(out.String(), `"leader":"a"`) {
+		t.Errorf("got %s", &out)
+	}
+}
+
+func TestStatusDoesNotGuessAtProgress(t *testing.T) {
+	for name, members := range map[string][]kvserver.Member{
+		"an older leader":       {{Name: "a", Leader: true, Voter: true, Term: 2}, {Name: "b", Voter: true}},
+		"a member that is down": {{Name: "a", Leader: true, Voter: true, Term: 2, NewestFormat: 2}, {Name: "b", Err: errors.New("down"), Lag: kvserver.Lag{Stuck: true}}},
+	} {
+		var out strings.Builder
+		if err := showMembers(&out, members, true); err != nil || !strings.Contains(out.String(), `"progress":"unknown"`) {
+			t.Errorf("%s: got %v, and %s", name, err, &out)
 		}
 	}
 }
