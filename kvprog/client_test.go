@@ -151,7 +151,7 @@ func TestGivingUpIsAnUnknownOutcome(t *testing.T) {
 
 func TestAbsentServerFailsAtOnce(t *testing.T) {
 	eachScheme(t, func(t *testing.T, scheme kvprog.Scheme, network string) {
-		c, ctx := dial(t, kvprog.Dialer{Scheme: scheme}, network, deadAddress(t), deadAddress(t)), patient(t)
+		c, ctx := dial(t, kvprog.Dialer{Scheme: scheme}, network, testenv.LastingAddress(t), testenv.LastingAddress(t)), patient(t)
 		if _, err := c.Put(ctx, "k", nil); !errors.Is(err, oncrpc.ErrNotSent) || ctx.Err() != nil {
 			t.Error(err)
 		}

@@ -2,7 +2,6 @@ package kvprog_test
 
 import (
 	"context"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -193,13 +192,6 @@ func dial(t *testing.T, d kvprog.Dialer, network string, addresses ...string) *k
 
 func eager(scheme kvprog.Scheme) kvprog.Dialer {
 	return kvprog.Dialer{Scheme: scheme, RPC: oncrpc.Dialer{Retransmit: 10 * time.Millisecond}}
-}
-
-func deadAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 // patient returns a context that ends only if the test hangs.

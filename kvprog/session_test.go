@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hapax-rpc/hapax/internal/testenv"
 	"github.com/hapax-rpc/hapax/kvprog"
 	"github.com/hapax-rpc/hapax/kvprog/kvserver"
 	"github.com/hapax-rpc/hapax/oncrpc"
@@ -256,7 +257,7 @@ func TestFailoverKeepsTheNumber(t *testing.T) {
 			t.Run(string(scheme)+"/"+name, func(t *testing.T) {
 				r := newRig(t, kvserver.Config{})
 				first, last := r.node(), r.node()
-				c := dial(t, kvprog.Dialer{Scheme: scheme, Failover: 200 * time.Millisecond}, "tcp", first.address, deadAddress(t), last.address)
+				c := dial(t, kvprog.Dialer{Scheme: scheme, Failover: 200 * time.Millisecond}, "tcp", first.address, testenv.LastingAddress(t), last.address)
 				r.inject(fail(first))
 				mustAppend(t, c, "a")
 				w := r.writes()
