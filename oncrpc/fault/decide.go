@@ -177,16 +177,19 @@ func (p *Proxy) report(m *Message, faults []Fault) {
 		p.totals.Faults[f.Action]++
 		p.mu.Unlock()
 		names = append(names, string(outcomes[f.Action]))
+	}
+	if p.config.Observer != nil {
+		x.Outcome = cmp.Or(oncrpc.Outcome(strings.Join(names, ", ")), Forwarded)
+		p.config.Observer.Observe(&x)
+	}
+	// The log comes last, so that whatever its reader does next is observed after this message.
+	for _, f := range faults {
 		attrs := []any{"client", m.Client.Addr, "transport", m.Client.Transport, "xid", fmt.Sprintf("%#08x", m.XID),
 			"prog", m.Proc.Program, "vers", m.Proc.Version, "proc", m.Proc.Procedure}
 		if f.By > 0 {
 			attrs = append(attrs, "by", f.By)
 		}
 		p.log.Info(string(f.Action)+" "+kindName(m.Reply), attrs...)
-	}
-	if p.config.Observer != nil {
-		x.Outcome = cmp.Or(oncrpc.Outcome(strings.Join(names, ", ")), Forwarded)
-		p.config.Observer.Observe(&x)
 	}
 }
 
